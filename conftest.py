@@ -1,0 +1,14 @@
+"""Lets docstring examples use `lpmdp`, `sa` and `np` without importing them."""
+
+import matplotlib
+import numpy as np
+import pytest
+
+import lpmdp
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True)
+def _example_names(doctest_namespace):
+    doctest_namespace.update(lpmdp=lpmdp, sa=lpmdp.sa, np=np)

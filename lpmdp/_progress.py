@@ -1,0 +1,22 @@
+"""Progress bars, the only thing that the library prints."""
+
+import sys
+import warnings
+from typing import Any
+
+
+def progress_bar(total: int, unit: str, show: bool | None) -> Any:
+    """A tqdm bar. By default it shows only in a terminal or a notebook, after two seconds."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # without ipywidgets tqdm warns, then draws in text
+        from tqdm.auto import tqdm
+
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return tqdm(
+        total=total,
+        unit=f" {unit}",
+        unit_scale=total >= 10_000,
+        disable=not (watched if show is None else show),
+        delay=2 if show is None else 0,
+        leave=bool(show),
+    )

@@ -1,0 +1,103 @@
+"""Square sparse linear systems, solved directly or iteratively as their shape suggests."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
+
+from lpmdp._arrays import EPSILON, Floats, Sparse
+from lpmdp._threads import interruptible
+
+
+def fills_in(matrix: Sparse) -> bool:
+    """Whether factorising would cost far more than iterating, judged without factorising.
+
+    Elimination ends on a dense block about as wide as the graph's widest cut, at a cost of that
+    width cubed. The mean width of the reverse Cuthill-McKee envelope stands in for the cut.
+    """
+    size = matrix.shape[0]
+    if size <= 200:
+        return False
+    graph = sparse.csr_array((np.ones(matrix.nnz, np.int8), matrix.indices, matrix.indptr))
+    graph.resize(matrix.shape)
+    graph = graph + graph.T + sparse.eye_array(size, dtype=np.int8, format="csr")
+    # Hubs, such as a state that every repair leads to, are eliminated last at little cost.
+    hubs = np.diff(graph.indptr) > 5 * np.sqrt(size)
+    if hubs.sum() > np.sqrt(size):
+        return True
+    if hubs.any():
+        graph = graph[~hubs][:, ~hubs]
+    order = csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    width = np.mean(rank - np.minimum.reduceat(rank[graph.indices], graph.indptr[:-1]))
+    return bool(width**3 > 300 * matrix.nnz)
+
+
+class LinearSystem:
+    """Solves M x = b, or its transpose, to rounding error.
+
+    `dominant` promises a diagonally dominant M, such as I - βP, which needs no pivoting.
+    `iterate` skips the look at the fill, for a caller who knows it from a like system.
+    """
+
+    def __init__(self, matrix: Sparse, *, dominant: bool = True, iterate: bool | None = None):
+        self._matrix = sparse.csr_array(matrix)
+        self._dominant = dominant
+        self._factors = None
+        self.iterate = fills_in(self._matrix) if iterate is None else iterate
+
+    def solve(self, b: Floats, *, transposed: bool = False, guess: Floats | None = None) -> Floats:
+        if not b.any():
+            return np.zeros(len(b))
+        matrix = self._matrix.T if transposed else self._matrix
+        if self.iterate:
+            found = _krylov(matrix, b, guess)
+            if found is not None:
+                return found
+            # Krylov methods stall on long chains and cycles, which are cheap to factorise.
+            self.iterate = False
+        if self._factors is None:
+            self._factors = interruptible(self._factorise, long=len(b) > 2000)
+        assert self._factors is not None
+        side = "N" if transposed else "T"
+        x: Floats = self._factors.solve(b, side)
+        x += self._factors.solve(b - matrix @ x, side)
+        return x
+
+    def _factorise(self) -> Sparse:
+        # The transpose of CSR is the CSC that SuperLU wants, with no copy.
+        columns = self._matrix.T
+        # Minimum degree gives half the fill of COLAMD but takes quadratic time on hubs.
+        if not self._dominant or np.bincount(columns.indices).max() > 1000:
+            return linalg.splu(columns)
+        return linalg.splu(
+            columns,
+            permc_spec="MMD_AT_PLUS_A",
+            diag_pivot_thresh=0.0,
+            relax=1,
+            panel_size=4,
+            options={"SymmetricMode": True},
+        )
+
+
+def _krylov(matrix: Sparse, b: Floats, guess: Floats | None) -> Floats | None:
+    """Restarted BiCGSTAB on the true residual, or None if it stalls short of rounding error."""
+    x = np.zeros(len(b)) if guess is None else guess.copy()
+    previous = np.inf
+    while True:
+        residual = b - matrix @ x
+        size = float(np.abs(residual).max())
+        floor = 4 * EPSILON * max(np.abs(x).max(), np.abs(b).max())
+        if size <= floor:
+            return x
+        if not size < previous / 2:
+            return x if size <= 1000 * floor else None
+        previous = size
+        # A constant b is often an eigenvector, or orthogonal to all later residuals, and BiCGSTAB
+        # then breaks down. Starting off centre avoids that.
+        start = 1e-3 * np.cos(np.arange(len(b)))
+        with np.errstate(all="ignore"):
+            change, _ = linalg.bicgstab(
+                matrix, residual / size, start, rtol=max(1e-9, 0.1 * floor / size), maxiter=1000
+            )
+        x += size * change

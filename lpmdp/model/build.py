@@ -1,0 +1,301 @@
+"""Validation and assembly. Every way of making a model ends in one of the two functions here."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lpmdp._arrays import Bools, Floats, Ints, Sparse, first
+from lpmdp._errors import ModelError, as_floats, as_number, check_choice, listing, warn
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.labels import Labels
+from lpmdp.model.mdp import MDP, NO_ACTION, Sense
+from lpmdp.model.outcomes import ENDS, Outcomes
+
+RESCALED = 0.002  # .333 three times is a third; .7 and .2 are a mistake
+RESCALED_QUIETLY = 1e-6
+MOST_TRANSITIONS = 2**31 - 1  # indices have 32 bits
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All of a model but its transitions and costs."""
+
+    states: Labels
+    actions: Labels
+    discount: float
+    sense: Sense
+    start: Any = None
+    terminal: Iterable[Hashable] = ()
+    # For messages: where row i of the input came from, and advice on rows that do not sum to 1.
+    place: Callable[[int], str] = lambda row: ""
+    advice: str = ""
+
+    def name(self, state: int, action: int, row: int) -> str:
+        return f"state {self.states[state]!r}, action {self.actions[action]!r}{self.place(row)}"
+
+    def terminal_mask(self) -> Bools:
+        one_label = isinstance(self.terminal, str) or not isinstance(self.terminal, Iterable)
+        labels = [self.terminal] if one_label else list(self.terminal)
+        if labels and all(isinstance(label, bool | np.bool_) for label in labels):
+            if len(labels) == len(self.states) and not isinstance(self.states[0], bool):
+                return np.array(labels)
+        mask = np.zeros(len(self.states), dtype=bool)
+        mask[self.states.positions(labels)] = True
+        return mask
+
+
+def values_and_sense(costs: Any, rewards: Any, sense: str | None) -> tuple[Any, Sense]:
+    """Whichever of costs and rewards was given, and which that was."""
+    if sense is not None:
+        check_choice("sense", sense, ("cost", "reward"))
+    if costs is not None and rewards is not None:
+        raise ModelError("Both costs and rewards were given; subtract one from the other.")
+    if costs is None and rewards is None:
+        return None, "reward" if sense == "reward" else "cost"
+    given: Sense = "cost" if rewards is None else "reward"
+    if sense not in (None, given):
+        raise ModelError(f"sense is {sense!r} but {given}s were given; leave sense out.")
+    return (costs if rewards is None else rewards), given
+
+
+def model_from_pairs(
+    setting: Setting,
+    state: Ints,
+    action: Ints,
+    transitions: Sparse,
+    ending: Floats,
+    values: Floats | None,
+) -> MDP:
+    """A model from one row a pair, in any order. It takes `transitions` and `ending` for its own."""
+    declared = setting.terminal_mask()
+    if len(absent := _absent_states(setting, state, declared)):
+        state, action = np.append(state, absent), np.append(action, [NO_ACTION] * len(absent))
+        transitions.resize(len(state), transitions.shape[1])
+        ending = np.append(ending, np.ones(len(absent)))
+        values = None if values is None else np.append(values, np.zeros(len(absent)))
+    order = _sorting(setting, state, action, repeats=False)
+    if order is not None:
+        state, action, ending = state[order], action[order], ending[order]
+        transitions = transitions[order]
+        values = None if values is None else values[order]
+
+    def name(pair: int) -> str:
+        return setting.name(state[pair], action[pair], pair if order is None else order[pair])
+
+    ignored = declared[state]
+    if ignored.any():
+        transitions.data[np.repeat(ignored, np.diff(transitions.indptr))] = 0.0
+        ending[ignored] = 1.0
+        values = None if values is None else np.where(ignored, 0.0, values)
+    _check_probabilities(
+        transitions.data, lambda k: name(np.searchsorted(transitions.indptr, k, "right") - 1)
+    )
+    _check_probabilities(ending, lambda pair: f"ending in {name(pair)}")
+    costs = None if values is None else _as_costs(setting, values, name)
+    sums = transitions @ np.ones(transitions.shape[1]) + ending
+    if _needs_rescaling(setting, sums, name):
+        transitions.data /= np.repeat(sums, np.diff(transitions.indptr))
+        ending /= sums
+    free = None if costs is None else costs == 0
+    return _assemble(setting, state, action, transitions, ending, costs, declared, free)
+
+
+def model_from_outcomes(
+    setting: Setting,
+    state: Ints,
+    action: Ints,
+    next_state: Ints,
+    probability: Floats,
+    values: Floats | None,
+) -> MDP:
+    """A model from one row an outcome, in any order. Repeats add up; ENDS ends the episode."""
+    declared = setting.terminal_mask()
+    absent = _absent_states(setting, state, declared)
+    known = values is not None
+    values = np.zeros(len(state)) if values is None else values
+    if declared.any():
+        state, action = np.append(state, absent), np.append(action, np.full(len(absent), NO_ACTION))
+        ignored, extra = declared[state], (0, len(absent))
+        next_state = np.where(ignored, ENDS, np.pad(next_state, extra))
+        probability = np.where(ignored, 1.0, np.pad(probability, extra))
+        values = np.where(ignored, 0.0, np.pad(values, extra))
+
+    def name_row(row: int) -> str:
+        return setting.name(state[row], action[row], row)
+
+    _check_probabilities(probability, name_row)
+    cost = _as_costs(setting, values, name_row)
+    order = _sorting(setting, state, action, repeats=True)
+    rows = slice(None) if order is None else order
+    new_pair = (np.diff(state[rows], prepend=-1) != 0) | (np.diff(action[rows], prepend=-2) != 0)
+    starts = np.flatnonzero(new_pair)
+    heads = starts if order is None else order[starts]
+    probability, next_state, cost = probability[rows], next_state[rows], cost[rows]
+
+    sums = np.add.reduceat(probability, starts)
+    checked = np.where(declared[state[heads]], 1.0, sums)
+    _needs_rescaling(setting, checked, lambda pair: name_row(heads[pair]))
+    probability = probability / np.repeat(sums, np.diff(starts, append=len(probability)))
+    if not (happens := probability > 0).all():
+        starts = (np.cumsum(happens) - happens)[starts]
+        probability, next_state, cost = probability[happens], next_state[happens], cost[happens]
+
+    outcomes = Outcomes(
+        np.append(starts, len(cost)), probability, next_state.astype(np.int32), cost
+    )
+    ends = next_state == ENDS
+    transitions = sparse.csr_array(
+        (probability * ~ends, np.maximum(outcomes.next_state, 0), outcomes.first.astype(np.int32)),
+        shape=(len(starts), len(setting.states)),
+    )
+    lowest, highest = np.minimum.reduceat(cost, starts), np.maximum.reduceat(cost, starts)
+    varies = lowest < highest
+    means = np.where(varies, np.add.reduceat(probability * cost, starts), lowest)
+    mdp = _assemble(
+        setting,
+        state[heads],
+        action[heads],
+        transitions,
+        np.add.reduceat(probability * ends, starts),
+        means if known else None,
+        declared,
+        free=~varies & (means == 0) if known else None,
+    )
+    if not varies.any():
+        return mdp
+    outcomes.next_state[mdp._dynamics.spread(mdp._dynamics.terminal)[outcomes.pair]] = ENDS
+    return replace(mdp, _outcomes=outcomes)
+
+
+def _assemble(
+    setting: Setting,
+    state: Ints,
+    action: Ints,
+    transitions: Sparse,
+    ending: Floats,
+    costs: Floats | None,
+    terminal: Bools,
+    free: Bools | None,
+) -> MDP:
+    """Put sorted, checked pairs together. `free` marks the pairs that never cost anything."""
+    discount = as_number("discount", setting.discount, 0, 1, "[]")
+    if transitions.nnz > MOST_TRANSITIONS:
+        raise ModelError(f"A model can have at most {MOST_TRANSITIONS:,} transitions.")
+    transitions.sum_duplicates()
+    transitions.eliminate_zeros()
+    transitions.indices = transitions.indices.astype(np.int32, copy=False)
+    transitions.indptr = transitions.indptr.astype(np.int32, copy=False)
+    first_pair = np.searchsorted(state, np.arange(len(setting.states) + 1))
+
+    if free is not None:
+        idle = free & (np.diff(transitions.indptr) == 1) & (ending == 0)
+        idle[idle] = transitions.indices[transitions.indptr[:-1][idle]] == state[idle]
+        absorbing = np.logical_and.reduceat(idle, first_pair[:-1])
+        if absorbing.any():
+            terminal = terminal | absorbing
+            transitions.data[transitions.indptr[:-1][absorbing[state]]] = 0.0
+            transitions.eliminate_zeros()
+    ending[terminal[state]] = 1.0
+
+    return MDP(
+        sense=setting.sense,
+        start=as_distribution("start", setting.start, setting.states),
+        _states=setting.states,
+        _actions=setting.actions,
+        _pair_action=action.astype(np.int32),
+        _dynamics=Dynamics(transitions, first_pair, ending, terminal, discount),
+        _costs=costs,
+    )
+
+
+def per_state(name: str, given: Any, states: Labels) -> Floats:
+    """A fresh finite array from an array or a mapping, in which states left out count as 0."""
+    if isinstance(given, Mapping):
+        numbers = np.zeros(len(states))
+        numbers[states.positions(given)] = as_floats(name, list(given.values()), (len(given),))
+    else:
+        numbers = as_floats(name, given, (len(states),)).copy()
+    if (bad := first(~np.isfinite(numbers))) is not None:
+        raise ModelError(f"{name} is {numbers[bad]} for state {states[bad]!r}; give a number.")
+    return numbers
+
+
+def as_distribution(name: str, given: Any, states: Labels) -> Floats:
+    """Probabilities from None (uniform), one state's label, a mapping or an array."""
+    if given is None:
+        return np.full(len(states), 1 / len(states))
+    if states.find(given) is not None or np.isscalar(given):
+        given = {given: 1.0}
+    probabilities = per_state(name, given, states)
+    _check_probabilities(probabilities, lambda state: f"state {states[state]!r} in {name}")
+    total = probabilities.sum()
+    if abs(total - 1) > RESCALED:
+        raise ModelError(f"{name} sums to {total:.6g}, not 1; divide it by its sum.")
+    return probabilities / total if abs(total - 1) > 1e-14 else probabilities
+
+
+def _absent_states(setting: Setting, state: Ints, terminal: Bools) -> Ints:
+    """The states that have no row, all of which must be terminal."""
+    if len(setting.states) == 0 or len(state) == 0:
+        raise ModelError("The model is empty; give at least one state with an action.")
+    absent = np.ones(len(setting.states), dtype=bool)
+    absent[state] = False
+    if (bad := first(absent & ~terminal)) is not None:
+        raise ModelError(
+            f"State {setting.states[bad]!r} has no available action; "
+            f"give it one, or declare it terminal."
+        )
+    return np.flatnonzero(absent)
+
+
+def _sorting(setting: Setting, state: Ints, action: Ints, repeats: bool) -> Ints | None:
+    """The order that sorts rows by state, then action, or None if they are sorted already."""
+    keys = state.astype(np.int64) * (len(setting.actions) + 1) + action
+    order = None if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
+    if not repeats:
+        keys = keys if order is None else keys[order]
+        if (twice := first(keys[1:] == keys[:-1])) is not None:
+            row = twice + 1 if order is None else int(order[twice + 1])
+            raise ModelError(
+                f"The pair of {setting.name(state[row], action[row], row)} is given twice; "
+                f"give each pair one row."
+            )
+    return order
+
+
+def _check_probabilities(probabilities: Floats, name: Callable[[Any], str]) -> None:
+    if (bad := first(~((probabilities >= 0) & (probabilities < np.inf)))) is not None:
+        raise ModelError(
+            f"A probability of {name(bad)} is {probabilities[bad]:g}; it must be from 0 to 1."
+        )
+
+
+def _as_costs(setting: Setting, values: Floats, name: Callable[[int], str]) -> Floats:
+    if (bad := first(~np.isfinite(values))) is not None:
+        raise ModelError(
+            f"The {setting.sense} of {name(bad)} is {values[bad]}; give a finite number. "
+            f"To forbid an action, leave it out or mark it unavailable."
+        )
+    return values + 0.0 if setting.sense == "cost" else 0.0 - values
+
+
+def _needs_rescaling(setting: Setting, sums: Floats, name: Callable[[int], str]) -> bool:
+    """Refuse rows that are far from summing to 1, and warn once of those that are a little off."""
+    off = np.abs(sums - 1)
+    if len(wrong := np.flatnonzero(off > RESCALED + 1e-12)):
+        total = sums[wrong[0]]
+        mend = "Correct them; a chance that the episode ends must be stated too."
+        if abs(total - 100) <= 100 * RESCALED:
+            mend = "If they are percentages, write them with % or divide them by 100."
+        others = f" {len(wrong) - 1:,} more pairs are off too." if len(wrong) > 1 else ""
+        raise ModelError(
+            f"The probabilities of {name(wrong[0])} sum to {total:.6g}, not 1.{others} "
+            f"{mend}{setting.advice}"
+        )
+    if len(rough := np.flatnonzero(off > RESCALED_QUIETLY + 1e-12)):
+        rows = (f"{name(pair)} summed to {sums[pair]:.6g}" for pair in rough)
+        warn(f"Probabilities were rescaled to sum to 1: {listing(rows, len(rough), 3)}.")
+    return bool(off.max() > 1e-15)

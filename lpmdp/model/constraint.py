@@ -1,0 +1,115 @@
+"""Limits on the expected use of something."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lpmdp._arrays import Floats, Ints, ReadOnlyArrays, first
+from lpmdp._errors import ModelError, as_floats, as_number
+from lpmdp.model.mdp import MDP, NO_ACTION
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint(ReadOnlyArrays):
+    """A limit on expected usage from `mdp.start`, counted as the objective is.
+
+    In `solve` and `learn` the usage is a discounted sum (a total, at discount 1). In
+    `solve_average` it is a long-run average per step.
+
+    Parameters
+    ----------
+    usage : function or array
+        `usage(state, action)`, or a number for each of `mdp.pairs`.
+    at_most, at_least : float
+        Give one or both.
+    name : str
+        For messages and displays.
+
+    Examples
+    --------
+    >>> repairs = lpmdp.Constraint(lambda state, action: action == "repair", at_most=0.08)
+    >>> round(lpmdp.solve_average(lpmdp.envs.maintenance(), constraints=[repairs]).objective, 6)
+    0.442286
+    """
+
+    usage: Callable[[Any, Any], float] | ArrayLike
+    at_most: float | None = None
+    at_least: float | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.at_most is None and self.at_least is None:
+            raise ModelError("A Constraint needs a limit; give at_most=, at_least= or both.")
+        high = np.inf if self.at_most is None else as_number("at_most", self.at_most)
+        low = -np.inf if self.at_least is None else as_number("at_least", self.at_least)
+        if low > high:
+            raise ModelError(f"at_least ({low:g}) is above at_most ({high:g}); swap them.")
+        if not callable(self.usage):
+            object.__setattr__(self, "usage", as_floats("usage", self.usage).copy())
+        super().__post_init__()
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """Constraints as the rows of Gx ≤ h, each scaled so that its largest entry is 1."""
+
+    names: tuple[str, ...]
+    usage: Floats  # constraints by pairs, in the user's units
+    owner: Ints  # the constraint of each row
+    factor: Floats  # G[i] = factor[i] * usage[owner[i]]; negative for a lower limit
+    rows: Floats
+    bounds: Floats
+
+    def __len__(self) -> int:
+        return len(self.bounds)
+
+    def prices(self, multipliers: Floats) -> Floats:
+        """The rise in the optimal cost for each unit of rise in each constraint's limit."""
+        return np.bincount(self.owner, -multipliers * self.factor, len(self.names)).astype(float)
+
+    def describe(self, row: int) -> str:
+        side = "at most" if self.factor[row] > 0 else "at least"
+        return f"{self.names[self.owner[row]]!r} ({side} {self.bounds[row] / self.factor[row]:g})"
+
+
+def as_constraints(constraints: Iterable[Constraint] | Constraint) -> tuple[Constraint, ...]:
+    given = (constraints,) if isinstance(constraints, Constraint) else tuple(constraints)
+    for number, constraint in enumerate(given):
+        if not isinstance(constraint, Constraint):
+            raise ModelError(f"constraints[{number}] must be a Constraint(usage, at_most=...).")
+    return given
+
+
+def as_limits(mdp: MDP, constraints: Iterable[Constraint] | Constraint) -> Limits | None:
+    if not (given := as_constraints(constraints)):
+        return None
+    names, usages, sides = [], [], []
+    for number, constraint in enumerate(given):
+        names.append(f"constraint {number}" if constraint.name is None else str(constraint.name))
+        usages.append(usage_by_pair(mdp, constraint, names[-1]))
+        scale = np.abs(usages[-1]).max() or 1.0
+        for sign, limit in ((1, constraint.at_most), (-1, constraint.at_least)):
+            if limit is not None:
+                sides.append((number, sign / scale, sign * limit / scale))
+    owner, factor, bounds = map(np.array, zip(*sides, strict=True))
+    usage = np.array(usages)
+    return Limits(tuple(names), usage, owner, factor, factor[:, None] * usage[owner], bounds)
+
+
+def usage_by_pair(mdp: MDP, constraint: Constraint, name: str) -> Floats:
+    given: Any = constraint.usage
+    if callable(given):
+        acts = mdp._pair_action != NO_ACTION
+        given = [given(*pair) if real else 0.0 for pair, real in zip(mdp.pairs, acts, strict=True)]
+    usage = as_floats(
+        f"The usage of {name!r} (one for each of mdp.pairs)", given, (mdp._dynamics.n_pairs,)
+    )
+    if (pair := first(~np.isfinite(usage))) is not None:
+        raise ModelError(
+            f"The usage of {name!r} is {usage[pair]} for {mdp._name_pairs([pair])}; "
+            f"give a finite number."
+        )
+    return usage

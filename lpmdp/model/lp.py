@@ -1,0 +1,54 @@
+"""The occupancy-measure linear program."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from lpmdp._arrays import Floats, ReadOnlyArrays, Sparse, first
+from lpmdp._errors import ModelError
+from lpmdp.model.build import as_distribution, per_state
+from lpmdp.model.mdp import MDP, check_model
+
+PerState: TypeAlias = ArrayLike | Mapping[Any, float]
+
+
+@dataclass(frozen=True, eq=False)
+class OccupancyLP(ReadOnlyArrays):
+    """Minimise c @ x subject to A_eq @ x = b_eq and x >= 0, with x in the order of `mdp.pairs`."""
+
+    c: Floats
+    A_eq: Sparse
+    b_eq: Floats
+
+
+def occupancy_lp(mdp: MDP, weights: PerState | None = None) -> OccupancyLP:
+    """The model as a linear program, ready for `scipy.optimize.linprog`.
+
+    With discount β and weights ξ > 0 (1/S each by default), the constraint of state s′ is
+    Σₐ x(s′, a) = ξ(s′) + β Σ x(s, a) P(s′ | s, a). Since `linprog` minimises, `c` holds the
+    costs, or the rewards negated.
+
+    Examples
+    --------
+    >>> from scipy.optimize import linprog
+    >>> lp = lpmdp.occupancy_lp(lpmdp.envs.ring())
+    >>> round(linprog(lp.c, A_eq=lp.A_eq, b_eq=lp.b_eq).fun, 6)
+    16.75
+    """
+    check_model(mdp)
+    costs = mdp._known_costs("occupancy_lp").copy()
+    return OccupancyLP(costs, mdp._dynamics.flow_columns().T.tocsr(), as_weights(mdp, weights))
+
+
+def as_weights(mdp: MDP, weights: PerState | None) -> Floats:
+    if weights is None:
+        return as_distribution("weights", None, mdp._states)
+    numbers = per_state("weights", weights, mdp._states)
+    if (state := first(numbers <= 0)) is not None:
+        raise ModelError(
+            f"The weight of state {mdp._states[state]!r} is {numbers[state]:g}. Make every weight "
+            f"positive, or the states that are never reached get no action."
+        )
+    return numbers

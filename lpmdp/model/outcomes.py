@@ -1,0 +1,50 @@
+"""Costs that depend on what happens, kept so that they can be sampled."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lpmdp._arrays import Floats, Ints
+from lpmdp.model.dynamics import Dynamics
+
+ENDS = -1  # the next state of an outcome that ends the episode
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Pair p has the outcomes first[p]:first[p + 1], at least one, all of positive probability."""
+
+    first: Ints
+    probability: Floats
+    next_state: Ints
+    cost: Floats
+
+    @classmethod
+    def of(cls, dynamics: Dynamics, costs: Floats) -> "Outcomes":
+        """The outcomes of a model whose costs depend on the pair alone."""
+        matrix, ends = dynamics.transitions, np.flatnonzero(dynamics.ending)
+        counts = np.diff(matrix.indptr) + (dynamics.ending > 0)
+        return cls(
+            np.concatenate([[0], np.cumsum(counts)]),
+            np.insert(matrix.data, matrix.indptr[ends + 1], dynamics.ending[ends]),
+            np.insert(matrix.indices, matrix.indptr[ends + 1], ENDS),
+            np.repeat(costs, counts),
+        )
+
+    @property
+    def pair(self) -> Ints:
+        return np.repeat(np.arange(len(self.first) - 1), np.diff(self.first))
+
+    @cached_property
+    def _cumulative(self) -> Floats:
+        return np.concatenate([[0.0], np.cumsum(self.probability)])
+
+    def draw(self, pairs: Ints, rng: np.random.Generator) -> Ints:
+        """One outcome for each of `pairs`, by bisection within each pair's own few outcomes."""
+        low, last = self.first[pairs], self.first[pairs + 1] - 1
+        target = self._cumulative[low] + rng.random(len(pairs))
+        for power in reversed(range(int((last - low).max(initial=0)).bit_length())):
+            trial = np.minimum(low + (1 << power), last)
+            low += (self._cumulative[trial] <= target) * (trial - low)
+        return low
