@@ -1,0 +1,1 @@
+"""Policy evaluation, and the solvers for known costs."""

@@ -1,0 +1,165 @@
+"""Compiled Bellman sweeps, and the error bound that one sweep gives."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp._arrays import EPSILON, Floats, Ints
+from lpmdp._jit import Indices, Rows, kernel, rows_of, unsigned
+from lpmdp._threads import in_parallel, thread_count
+from lpmdp.model.dynamics import Dynamics
+
+# Waking a thread takes about as long as this many multiply-adds.
+_WORK_PER_THREAD = 150_000
+
+
+@kernel
+def _improve(
+    rows: Rows,
+    first_pair: Indices,
+    costs: Floats,
+    discount: float,
+    tie: float,
+    values: Floats,
+    updated: Floats,
+    choice: Indices,
+    begin: int,
+    end: int,
+    summary: Floats,
+) -> None:
+    """updated = min over actions of c + βPv. With updated being values, this is Gauss-Seidel."""
+    low, high, largest = np.inf, -np.inf, 0.0
+    for state in range(begin, end):
+        best, chosen = np.inf, first_pair[state]
+        for pair in range(first_pair[state], first_pair[state + 1]):
+            ahead = 0.0
+            for k in range(rows.start[pair], rows.start[pair + 1]):
+                ahead += rows.value[k] * values[rows.column[k]]
+            q_value = costs[pair] + discount * ahead
+            if q_value < best - tie:  # the first of actions that differ only by rounding wins
+                chosen = pair
+            best = min(best, q_value)
+        change = best - values[state]
+        low, high, largest = min(low, change), max(high, change), max(largest, abs(best))
+        updated[state], choice[state] = best, chosen
+    summary[0], summary[1], summary[2] = low, high, largest
+
+
+@kernel
+def _follow(
+    rows: Rows,
+    choice: Indices,
+    costs: Floats,
+    discount: float,
+    values: Floats,
+    updated: Floats,
+    begin: int,
+    end: int,
+    summary: Floats,
+) -> None:
+    """updated = c + βPv for the chosen pairs."""
+    low, high = np.inf, -np.inf
+    for state in range(begin, end):
+        pair = choice[state]
+        ahead = 0.0
+        for k in range(rows.start[pair], rows.start[pair + 1]):
+            ahead += rows.value[k] * values[rows.column[k]]
+        updated[state] = costs[pair] + discount * ahead
+        change = updated[state] - values[state]
+        low, high = min(low, change), max(high, change)
+    summary[0], summary[1] = low, high
+
+
+class Sweep(NamedTuple):
+    """One Bellman update, and the least and greatest change that it made."""
+
+    values: Floats
+    choice: Ints
+    low: float
+    high: float
+    rounding: float  # how far rounding may have moved a value
+
+    @property
+    def residual(self) -> float:
+        return max(-self.low, self.high)
+
+
+class Estimate(NamedTuple):
+    """A solver's answer, in costs."""
+
+    values: Floats
+    choice: Ints
+    bound: float
+    floor: float  # the part of the bound that rounding accounts for
+
+    def meets(self, target: float) -> bool:
+        """Whether the bound is within the target, or as near as arithmetic allows."""
+        return self.bound <= max(target, 2 * self.floor)
+
+
+class Bellman:
+    """The Bellman operator of some dynamics and costs."""
+
+    def __init__(self, dynamics: Dynamics, costs: Floats):
+        self.dynamics, self.costs = dynamics, costs
+        self._rows = rows_of(dynamics.transitions)
+        self._first_pair = unsigned(dynamics.first_pair)
+        self.work = len(self._rows.value) + dynamics.n_pairs
+        self._full_cuts = self._cuts(self.work)
+        self._policy_cuts = self._cuts(self.work * dynamics.n_states // dynamics.n_pairs)
+        self._tie = 0.0
+
+    def _cuts(self, work: int) -> list[int]:
+        """Where to split the states so that each thread has an equal share of the transitions."""
+        if work < 2 * _WORK_PER_THREAD:
+            return [0, self.dynamics.n_states]
+        parts = min(thread_count(), work // _WORK_PER_THREAD)
+        done = self._rows.start[self._first_pair]
+        inner = np.searchsorted(done, done[-1] / parts * np.arange(1, parts))
+        return [0, *inner.tolist(), self.dynamics.n_states]
+
+    def improve(self, values: Floats, *, in_place: bool = False) -> Sweep:
+        cuts = [0, len(values)] if in_place else self._full_cuts
+        updated = values if in_place else np.empty(len(values))
+        choice = np.empty(len(values), dtype=np.uint32)
+        summary = np.empty((len(cuts) - 1, 3))
+        model = self._rows, self._first_pair, self.costs, self.dynamics.discount, self._tie
+        in_parallel(
+            lambda i: _improve(*model, values, updated, choice, cuts[i], cuts[i + 1], summary[i]),
+            len(summary),
+        )
+        lows, highs, sizes = summary.T.tolist()
+        low, high = min(lows), max(highs)
+        self._tie = 2 * EPSILON * (max(sizes) + max(-low, high))
+        return Sweep(updated, choice.view(np.int32), low, high, self._tie)
+
+    def follow(self, choice: Ints, values: Floats) -> tuple[Floats, float]:
+        """One sweep with the actions fixed, and the spread of the change that it made."""
+        cuts, updated = self._policy_cuts, np.empty(len(values))
+        summary = np.empty((len(cuts) - 1, 2))
+        model = self._rows, unsigned(choice), self.costs, self.dynamics.discount
+        in_parallel(
+            lambda i: _follow(*model, values, updated, cuts[i], cuts[i + 1], summary[i]),
+            len(summary),
+        )
+        lows, highs = summary.T.tolist()
+        return updated, self.spread(min(lows), max(highs))
+
+    def spread(self, low: float, high: float) -> float:
+        """The part of a change that bounds the error.
+
+        If no row ends, a change common to all states can be summed in closed form, and only the
+        differences between states count. They shrink at the rate of mixing, not of the discount.
+        """
+        return max(-low, high) if self.dynamics.can_end else (high - low) / 2
+
+    def estimate(self, sweep: Sweep) -> Estimate:
+        """MacQueen's bounds: the optimum lies between Tv + β/(1-β) low and Tv + β/(1-β) high."""
+        discount = self.dynamics.discount
+        ahead = discount / (1 - discount)
+        shift = 0.0 if self.dynamics.can_end else ahead * (sweep.low + sweep.high) / 2
+        floor = (sweep.rounding + 2 * EPSILON * abs(shift)) / (1 - discount)
+        values = sweep.values + shift if shift else sweep.values
+        return Estimate(
+            values, sweep.choice, ahead * self.spread(sweep.low, sweep.high) + floor, floor
+        )

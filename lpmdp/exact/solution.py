@@ -1,0 +1,153 @@
+"""What the exact solvers return."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lpmdp._arrays import Bools, Floats, ReadOnlyArrays, read_only
+from lpmdp._errors import ModelError
+from lpmdp.exact.chain import Chain
+from lpmdp.exact.evaluation import tied_pairs
+from lpmdp.model.policy import Policy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _none() -> Floats:
+    return np.empty(0)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(ReadOnlyArrays):
+    """The fields that the discounted and the average-cost solution share."""
+
+    policy: Policy
+    objective: float
+    error_bound: float
+    converged: bool
+    iterations: int
+    constraint_names: tuple[str, ...] = ()
+    usage: Floats = field(default_factory=_none)
+    shadow_prices: Floats = field(default_factory=_none)
+
+    def _columns(self) -> dict[str, Floats]:
+        raise NotImplementedError
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The policy's table, with each state's values beside it."""
+        states = self.policy._mdp._dynamics.pair_state[self.policy._support()]
+        columns = {name: column[states] for name, column in self._columns().items()}
+        return self.policy.to_frame().assign(**columns)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(objective={self.objective:.6g}, "
+            f"error_bound={self.error_bound:.1e}, converged={self.converged}, "
+            f"iterations={self.iterations})"
+        )
+
+    def _repr_html_(self) -> str:
+        facts: dict[str, object] = {
+            "objective": self.objective,
+            "error bound": f"{self.error_bound:.1e}",
+            "converged": self.converged,
+        }
+        limits = zip(self.constraint_names[:10], self.usage, self.shadow_prices, strict=False)
+        for name, usage, price in limits:
+            facts[f"“{name[:60]}”"] = f"usage {usage:.6g}, shadow price {price:.6g}"
+        return self.policy._html(type(self).__name__, facts, **self._columns())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Solution(Result):
+    """The answer of `solve` or `fit`, in the model's own sign.
+
+    Attributes
+    ----------
+    policy : Policy
+        Right in every state, reached or not. It randomises only if constraints make it.
+    values : ndarray
+        The expected discounted total from each of `mdp.states`.
+    objective : float
+        The same from `mdp.start`.
+    error_bound : float
+        No value is further than this from the optimum. With constraints it bounds the objective.
+    converged : bool
+        Whether `error_bound` is within the tolerance.
+    iterations : int
+    iterates : ndarray or None
+        With `keep_iterates=True`: the values before the first sweep and after each one.
+    constraint_names, usage, shadow_prices
+        One entry for each constraint. A shadow price is the change in `objective` for each unit
+        by which the limit rises.
+    """
+
+    values: Floats
+    iterates: Floats | None = None
+    _costs: Floats
+
+    @cached_property
+    def q_values(self) -> Floats:
+        """For each of `mdp.pairs`, the value of taking that action and then following the policy."""
+        mdp = self.policy._mdp
+        return read_only(
+            mdp._signed(mdp._dynamics.lookahead(self._costs, mdp._signed(self.values)))
+        )
+
+    @cached_property
+    def occupancy(self) -> Floats:
+        """The expected discounted number of visits to each of `mdp.pairs`, from `mdp.start`."""
+        mdp = self.policy._mdp
+        return read_only(Chain(mdp._dynamics, self.policy.probabilities).occupancy(mdp.start))
+
+    def best_actions(self, state: Any) -> tuple[Any, ...]:
+        """All the actions in a state that `error_bound` cannot tell from the best.
+
+        Examples
+        --------
+        >>> lpmdp.solve(lpmdp.envs.gambler()).best_actions(64)
+        (11, 14, 36)
+        """
+        if self.constraint_names:
+            raise ModelError(
+                "Under constraints, actions are best only as a mix; see policy.to_frame()."
+            )
+        mdp = self.policy._mdp
+        pairs = mdp._pairs_of(mdp._states.position(state))
+        return tuple(mdp._actions[a] for a in mdp._pair_action[pairs][self._tied[pairs]])
+
+    @cached_property
+    def _tied(self) -> Bools:
+        mdp = self.policy._mdp
+        slack = 2 * self.error_bound
+        return tied_pairs(mdp._dynamics, self._costs, mdp._signed(self.values), slack)
+
+    def _columns(self) -> dict[str, Floats]:
+        return {"value": self.values}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AverageSolution(Result):
+    """The answer of `solve_average`. The fields not listed here are those of `Solution`.
+
+    Attributes
+    ----------
+    objective : float
+        The long-run average per step, from `mdp.start`.
+    gain : ndarray
+        The same from each of `mdp.states`. It differs only between closed classes.
+    bias : ndarray
+        The total by which starting in each state exceeds its gain.
+    occupancy : ndarray
+        The long-run share of steps spent on each of `mdp.pairs`.
+    """
+
+    gain: Floats
+    bias: Floats
+    occupancy: Floats
+
+    def _columns(self) -> dict[str, Floats]:
+        return {"gain": self.gain, "bias": self.bias}
