@@ -1,0 +1,1 @@
+"""Models from arrays, tables, functions and graphs, and saved files."""
