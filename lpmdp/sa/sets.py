@@ -1,0 +1,165 @@
+"""Convex sets whose projection has a closed form."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lpmdp._arrays import Floats, ReadOnlyArrays
+from lpmdp._errors import ModelError, as_count, as_finite, as_floats, as_number
+
+
+class ConvexSet(Protocol):
+    """What a set of your own needs. Frank-Wolfe also calls `linear_minimizer(g)`.
+
+    Both take one point, or many as rows, and return the same shape.
+
+    Examples
+    --------
+    >>> class NonNegative:
+    ...     def project(self, y):
+    ...         return np.maximum(y, 0)
+    >>> sa.psgd(lambda x, rng: x + 1, [3.0], over=NonNegative(), step=0.5, iterations=9).x
+    array([0.])
+    """
+
+    def project(self, y: Floats, /) -> Floats:
+        """The nearest point of the set."""
+
+
+def as_points(name: str, given: ArrayLike, dimension: int | None) -> Floats:
+    points = as_finite(name, given)
+    if points.ndim not in (1, 2) or points.size == 0 or dimension not in (None, points.shape[-1]):
+        d = "d" if dimension is None else dimension
+        raise ModelError(
+            f"{name} has shape {points.shape}; it must be ({d},) for one point or (R, {d}) for R."
+        )
+    return points
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Box(ReadOnlyArrays):
+    """lower ≤ x ≤ upper. A side can be infinite, and a single number serves every coordinate.
+
+    Examples
+    --------
+    >>> sa.Box(0, [1, np.inf]).project([2, -1])
+    array([1., 0.])
+    """
+
+    lower: Floats
+    upper: Floats
+
+    def __init__(self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf):
+        low, high = as_floats("lower", lower), as_floats("upper", upper)
+        if max(low.ndim, high.ndim) > 1 or (low.ndim == high.ndim and low.shape != high.shape):
+            raise ModelError("lower and upper must be numbers, or vectors of the same length.")
+        low, high = (side.copy() for side in np.broadcast_arrays(low, high))
+        if len(empty := np.flatnonzero(~((low <= high) & (low < np.inf) & (high > -np.inf)))):
+            raise ModelError(
+                f"The box is empty: coordinate {empty[0]} goes from {low.flat[empty[0]]:g} to "
+                f"{high.flat[empty[0]]:g}. Make lower at most upper."
+            )
+        self.__setstate__({"lower": low, "upper": high})
+
+    @property
+    def dimension(self) -> int | None:
+        """The length of a point, or None if any will do."""
+        return len(self.lower) if self.lower.ndim else None
+
+    def project(self, y: ArrayLike) -> Floats:
+        """The nearest point to y, or to each of its rows."""
+        return np.minimum(np.maximum(as_points("y", y, self.dimension), self.lower), self.upper)
+
+    def linear_minimizer(self, g: ArrayLike) -> Floats:
+        """A point that minimises g @ x."""
+        g = as_points("g", g, self.dimension)
+        corner = np.where(g > 0, self.lower, np.where(g < 0, self.upper, self.project(0 * g)))
+        if np.isinf(corner).any():
+            raise ModelError(
+                f"g @ x is unbounded below on this box, along coordinate "
+                f"{np.argwhere(np.isinf(corner))[0, -1]}. Bound that side, or use psgd."
+            )
+        return corner
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Ball(ReadOnlyArrays):
+    """‖x - center‖ ≤ radius. A single number as the center serves every coordinate.
+
+    Examples
+    --------
+    >>> sa.Ball([0, 0], 5).project([6, 8])
+    array([3., 4.])
+    """
+
+    center: Floats
+    radius: float
+
+    def __init__(self, center: ArrayLike, radius: float):
+        point = as_finite("center", center).copy()
+        if point.ndim > 1:
+            raise ModelError(f"center has shape {point.shape}; it must be one point.")
+        if as_number("radius", radius) < 0:
+            raise ModelError(f"The ball is empty: its radius is {radius}. Make it at least 0.")
+        self.__setstate__({"center": point, "radius": float(radius)})
+
+    @property
+    def dimension(self) -> int | None:
+        """The length of a point, or None if any will do."""
+        return len(self.center) if self.center.ndim else None
+
+    def project(self, y: ArrayLike) -> Floats:
+        """The nearest point to y, or to each of its rows."""
+        y = as_points("y", y, self.dimension)
+        offset = y - self.center
+        length = _lengths(offset)
+        return np.where(length > self.radius, self.center + offset * (self.radius / length), y)
+
+    def linear_minimizer(self, g: ArrayLike) -> Floats:
+        """A point that minimises g @ x."""
+        g = as_points("g", g, self.dimension)
+        return self.center - self.radius * (g / _lengths(g))
+
+
+def _lengths(rows: Floats) -> Floats:
+    lengths: Floats = np.sqrt(np.vecdot(rows, rows))[..., None]
+    return np.maximum(lengths, 1e-150)
+
+
+@dataclass(frozen=True)
+class Simplex:
+    """x ≥ 0 with Σx = total, in any dimension unless one is given.
+
+    Examples
+    --------
+    >>> sa.Simplex().project([1.0, 0.5, -2.0])
+    array([0.75, 0.25, 0.  ])
+    """
+
+    dimension: int | None = None
+    total: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.dimension is not None:
+            as_count("dimension", self.dimension)
+        if as_number("total", self.total) < 0:
+            raise ModelError(
+                f"The simplex is empty: its total is {self.total}. Make it at least 0."
+            )
+
+    def project(self, y: ArrayLike) -> Floats:
+        """The nearest point to y, or to each of its rows."""
+        y = as_points("y", y, self.dimension)
+        y = y - y.max(axis=-1, keepdims=True)  # so that a large common part costs no digits
+        # The threshold is the largest of those that would keep the top 1, 2, … entries.
+        surplus = np.cumsum(-np.sort(-y, axis=-1), axis=-1) - self.total
+        threshold = (surplus / np.arange(1, y.shape[-1] + 1)).max(axis=-1, keepdims=True)
+        nearest: Floats = np.maximum(y - threshold, 0.0)
+        return nearest
+
+    def linear_minimizer(self, g: ArrayLike) -> Floats:
+        """A vertex that minimises g @ x."""
+        g = as_points("g", g, self.dimension)
+        return np.where(np.arange(g.shape[-1]) == g.argmin(-1)[..., None], float(self.total), 0.0)
