@@ -1,0 +1,1 @@
+"""The exact projection onto the flow constraints, and its linear algebra."""

@@ -1,0 +1,99 @@
+"""Projection onto {x ≥ 0, Ax = ξ}: Newton from the last answer, with help when that stalls."""
+
+import numpy as np
+from scipy import sparse
+
+from lpmdp._arrays import Floats
+from lpmdp._errors import ModelError
+from lpmdp._jit import rows_of, unsigned
+from lpmdp._threads import interruptible
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.projection import analysis, kernels
+from lpmdp.projection.interior import interior_multipliers
+
+_FULL_STEPS = 12
+_WARM_STEPS = 40  # by now an interior-point start would have cost less
+_FINISHING_STEPS = 60
+
+
+class FlowProjection:
+    """The linear algebra of one polytope, and the warm start that it carries between calls."""
+
+    def __init__(self, dynamics: Dynamics, inflow: Floats, linear_solver: str):
+        columns = dynamics.flow_columns()
+        self.direct = linear_solver == "cholesky" or (
+            linear_solver == "auto" and analysis.factor_is_sparse(dynamics, columns)
+        )
+        if self.direct:
+            rank = analysis.fill_reducing_rank(columns)
+            columns = sparse.csr_array(
+                (columns.data, rank[columns.indices], columns.indptr), columns.shape
+            )
+            columns.sort_indices()
+            inflow = inflow[np.argsort(rank)]
+        self._columns, self._flow, self._inflow = columns, rows_of(columns), inflow.copy()
+        self._first_pair = unsigned(dynamics.first_pair)
+        # An imbalance adds up over the horizon, so allow less of it for a longer one.
+        self._tolerance = 1e-9 * max(1 - dynamics.discount, 1e-3) * float(inflow.mean())
+        self._now: kernels.Iterate | None = None
+
+    def _cold_start(self) -> kernels.Iterate:
+        pairs, states = self._columns.shape
+        self._factor = analysis.empty_cholesky(self._columns) if self.direct else None
+        self._space = None if self.direct else analysis.empty_gradients(self._columns)
+        stored = self._factor.lower if self._factor else self._flow
+        self._long = len(stored.value) > 200_000
+        sizes = pairs, states, pairs, states, states, pairs
+        now = kernels.Iterate(*map(np.zeros, sizes))
+        now.support[:] = 1.0
+        return now
+
+    def project(self, y: Floats) -> Floats:
+        # An interrupted kernel may still be writing to the work space, so it is kept only on success.
+        now, self._now = self._now or self._cold_start(), None
+        x = np.empty(len(y))
+        if not self._newton(now, y, x, _WARM_STEPS, _FULL_STEPS):
+            self._rescue(now, y, x)
+        self._now = now
+        return x
+
+    def _rescue(self, now: kernels.Iterate, y: Floats, x: Floats) -> None:
+        """Far from the polytope, Newton finds the support a few pairs at a time."""
+        for v, support in interior_multipliers(self._columns, self._inflow, y, self._solve):
+            now.v[:], now.support[:] = v, support
+            if self._newton(now, y, x, _FINISHING_STEPS, 1):
+                return
+        raise ModelError(
+            f"The projection did not converge for a point of size {np.abs(y).max():.3g}. "
+            f"Use a smaller step, or a discount further from 1."
+        )
+
+    def _newton(self, now: kernels.Iterate, y: Floats, x: Floats, steps: int, full: int) -> bool:
+        problem = self._flow, self._first_pair, self._inflow, self._factor, self._space
+        if not self._long:
+            return kernels.newton(*problem, now, y, x, self._tolerance, 0, steps, full)
+        return any(
+            interruptible(
+                lambda k=k: kernels.newton(*problem, now, y, x, self._tolerance, k, k + 4, full)  # type: ignore[misc]
+            )
+            for k in range(0, steps, 4)
+        )
+
+    def _solve(self, weights: Floats, b: Floats, accuracy: float = 1e-8) -> Floats:
+        d, enough = np.empty(len(b)), accuracy * float(np.abs(b).max())
+        solver = self._flow, self._factor, self._space
+        interruptible(
+            lambda: kernels.solve_weighted(*solver, weights, b, d, enough, False), self._long
+        )
+        return d
+
+    def tangent(self, direction: Floats) -> Floats:
+        """How the last projection moves as its argument moves in this direction."""
+        now, self._now = self._now, None
+        assert now is not None
+        along = now.support * direction
+        moved: Floats = along - now.support * (
+            self._columns @ self._solve(now.support, self._columns.T @ along, 1e-11)
+        )
+        self._now = now
+        return moved

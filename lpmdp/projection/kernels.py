@@ -1,0 +1,341 @@
+"""Compiled semismooth Newton for the projection, with its two linear solvers.
+
+The projection of y onto {x ≥ 0, Ax = ξ} is x = max(0, z) with z = y + Aᵀv, where v maximises
+ξᵀv - ½‖max(0, z)‖². A Newton step solves A W Aᵀ d = ξ - Ax, where W marks the support of x.
+These kernels call each other, so they share a file.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp._arrays import EPSILON, Floats
+from lpmdp._jit import Indices, Rows, kernel
+
+
+class Crossings(NamedTuple):
+    """A matrix stored by columns, indexed by rows: which columns cross a row, and at which entry."""
+
+    start: Indices
+    column: Indices
+    entry: Indices
+
+
+class Cholesky(NamedTuple):
+    """L D Lᵀ = A W Aᵀ, on the pattern of AAᵀ's factor, which serves for every W."""
+
+    lower: Rows  # by columns; each begins with its entry of D
+    lower_crossings: Crossings
+    flow_crossings: Crossings
+    weights: Floats  # the W that is factorised
+    update_cost: Floats  # of changing one pair's weight, as a share of the cost of refactorising
+    scratch: Floats  # all zero between calls
+
+
+class Gradients(NamedTuple):
+    """Work space for conjugate gradients."""
+
+    packed: Rows  # the columns of A √W that are not zero, side by side
+    vectors: Floats
+
+
+class Iterate(NamedTuple):
+    """Newton's state, which the next projection starts from."""
+
+    z: Floats
+    v: Floats
+    support: Floats
+    residual: Floats
+    direction: Floats
+    slope: Floats  # Aᵀ direction
+
+
+@kernel
+def _factorise(flow: Rows, factor: Cholesky, weights: Floats) -> None:
+    """Left-looking: gather column j of A W Aᵀ, then take off the earlier columns that reach it."""
+    start, row, lower = factor.lower
+    pairs, earlier, column = factor.flow_crossings, factor.lower_crossings, factor.scratch
+    for j in range(len(column)):
+        for c in range(pairs.start[j], pairs.start[j + 1]):
+            pair, entry = pairs.column[c], pairs.entry[c]
+            if weights[pair] != 0.0:
+                scale = weights[pair] * flow.value[entry]
+                for k in range(entry, flow.start[pair + 1]):
+                    column[flow.column[k]] += scale * flow.value[k]
+        floor = EPSILON * column[j]
+        for c in range(earlier.start[j], earlier.start[j + 1] - 1):  # the last is j itself
+            other, entry = earlier.column[c], earlier.entry[c]
+            if lower[entry] != 0.0:
+                scale = lower[entry] * lower[start[other]]
+                for k in range(entry, start[other + 1]):
+                    column[row[k]] -= scale * lower[k]
+        # AAᵀ squares the condition number, so rounding can eat a pivot. Newton mends the error.
+        pivot = max(column[j], floor)
+        for k in range(start[j], start[j + 1]):
+            lower[k] = column[row[k]] / pivot
+            column[row[k]] = 0.0
+        lower[start[j]] = pivot
+    for pair in range(len(weights)):
+        factor.weights[pair] = weights[pair]
+
+
+@kernel
+def _rank_one(flow: Rows, factor: Rows, column: Floats, pair: int, change: float) -> bool:
+    """Add change · aaᵀ for one pair's column a. Returns false if that lost too many digits.
+
+    Only the columns on one path up the elimination tree change.
+    """
+    start, row, lower = factor
+    for k in range(flow.start[pair], flow.start[pair + 1]):
+        column[flow.column[k]] = flow.value[k]
+    j, accurate = flow.column[flow.start[pair]], True
+    while True:
+        head, column[j] = column[j], 0.0
+        if head != 0.0:
+            old = lower[start[j]]
+            new = old + change * head * head
+            accurate = accurate and new > 1e-6 * old
+            gain = change * head / new
+            lower[start[j]], change = new, change * old / new
+            for k in range(start[j] + 1, start[j + 1]):
+                column[row[k]] -= head * lower[k]
+                lower[k] += gain * column[row[k]]
+        if start[j] + 1 == start[j + 1]:
+            return accurate
+        j = row[start[j] + 1]
+
+
+@kernel
+def _solve_directly(
+    flow: Rows, factor: Cholesky, weights: Floats, b: Floats, d: Floats, afresh: bool
+) -> None:
+    """Bring the factor up to `weights` in the cheaper way, then solve."""
+    cost = 0.0
+    for pair in range(len(weights)):
+        if weights[pair] != factor.weights[pair]:
+            cost += factor.update_cost[pair]
+    usable = cost < 1.0 and not afresh
+    for sign in (1.0, -1.0):  # add before removing, so that the matrix stays positive definite
+        for pair in range(len(weights) if usable and cost > 0.0 else 0):
+            change = weights[pair] - factor.weights[pair]
+            if usable and change * sign > 0.0:
+                usable = _rank_one(flow, factor.lower, factor.scratch, pair, change)
+                factor.weights[pair] = weights[pair]
+    if not usable:
+        _factorise(flow, factor, weights)
+
+    start, row, lower = factor.lower
+    for j in range(len(b)):
+        d[j] = b[j]
+    for j in range(len(b)):
+        head = d[j]
+        for k in range(start[j] + 1, start[j + 1]):
+            d[row[k]] -= lower[k] * head
+    for j in range(len(b) - 1, -1, -1):
+        total = d[j] / lower[start[j]]
+        for k in range(start[j] + 1, start[j + 1]):
+            total -= lower[k] * d[row[k]]
+        d[j] = total
+
+
+@kernel
+def _solve_iteratively(
+    flow: Rows, space: Gradients, weights: Floats, b: Floats, d: Floats, enough: float
+) -> None:
+    """Conjugate gradients until no residual exceeds `enough`.
+
+    The preconditioner is Jacobi's plus the constant vector, which A all but annihilates when the
+    discount is near 1.
+    """
+    start, row, value = space.packed
+    left, search, product = space.vectors[0], space.vectors[1], space.vectors[2]
+    scaling = space.vectors[3]
+    size = len(b)
+    for s in range(size):
+        d[s], left[s], search[s], scaling[s] = 0.0, b[s], 0.0, 0.0
+    # The support is a fraction of the pairs. Packed, it stays in cache through the iterations.
+    count, filled, constant = 0, 0, 0.0
+    for pair in range(len(weights)):
+        if weights[pair] != 0.0:
+            root, total = np.sqrt(weights[pair]), 0.0
+            for k in range(flow.start[pair], flow.start[pair + 1]):
+                entry = root * flow.value[k]
+                row[filled], value[filled] = flow.column[k], entry
+                scaling[flow.column[k]] += entry * entry
+                total += entry
+                filled += 1
+            constant += total * total
+            count += 1
+            start[count] = filled
+    for s in range(size):
+        scaling[s] = 1.0 / scaling[s]
+
+    before = np.inf
+    for _ in range(20 * size + 100):
+        largest, total, now = 0.0, 0.0, 0.0
+        for s in range(size):
+            largest = max(largest, abs(left[s]))
+            total += left[s]
+            now += left[s] * left[s] * scaling[s]
+        if not largest > enough:
+            return
+        level = total / constant
+        now += level * total
+        carry = now / before
+        for s in range(size):
+            search[s], product[s] = left[s] * scaling[s] + level + carry * search[s], 0.0
+        curvature = 0.0
+        for c in range(count):
+            along = 0.0
+            for k in range(start[c], start[c + 1]):
+                along += value[k] * search[row[k]]
+            for k in range(start[c], start[c + 1]):
+                product[row[k]] += along * value[k]
+            curvature += along * along
+        length, before = now / curvature, now
+        for s in range(size):
+            d[s] += length * search[s]
+            left[s] -= length * product[s]
+
+
+@kernel
+def solve_weighted(
+    flow: Rows,
+    factor: Cholesky | None,
+    space: Gradients | None,
+    weights: Floats,
+    b: Floats,
+    d: Floats,
+    enough: float,
+    afresh: bool,
+) -> None:
+    """d = (A W Aᵀ)⁻¹ b. Numba drops the branch of the solver that is None, and never compiles it."""
+    if factor is not None:
+        _solve_directly(flow, factor, weights, b, d, afresh)
+    if space is not None:
+        _solve_iteratively(flow, space, weights, b, d, enough)
+
+
+@kernel
+def _transposed_product(flow: Rows, v: Floats, out: Floats) -> None:
+    for pair in range(len(out)):
+        total = 0.0
+        for k in range(flow.start[pair], flow.start[pair + 1]):
+            total += flow.value[k] * v[flow.column[k]]
+        out[pair] = total
+
+
+@kernel
+def _choose_support(first_pair: Indices, z: Floats, support: Floats) -> int:
+    """The positive entries, and each state's largest, which keeps A W Aᵀ positive definite.
+
+    Returns how many pairs came or went.
+    """
+    changes = 0
+    for state in range(len(first_pair) - 1):
+        largest = first_pair[state]
+        for pair in range(first_pair[state], first_pair[state + 1]):
+            if z[pair] > z[largest]:
+                largest = pair
+        for pair in range(first_pair[state], first_pair[state + 1]):
+            wanted = 1.0 if z[pair] > 0.0 or pair == largest else 0.0
+            changes += wanted != support[pair]
+            support[pair] = wanted
+    return changes
+
+
+@kernel
+def _imbalance(flow: Rows, inflow: Floats, now: Iterate, floor: float) -> tuple[float, float]:
+    """residual = ξ - A max(z, floor) over the support. Returns its largest entry and x's."""
+    z, residual, support = now.z, now.residual, now.support
+    for s in range(len(inflow)):
+        residual[s] = inflow[s]
+    size, top = 0.0, 0.0
+    for pair in range(len(z)):
+        if support[pair] != 0.0:
+            x = max(z[pair], floor)
+            top = max(top, x)
+            for k in range(flow.start[pair], flow.start[pair + 1]):
+                residual[flow.column[k]] -= flow.value[k] * x
+    for s in range(len(inflow)):
+        size = max(size, abs(residual[s])) if residual[s] == residual[s] else np.inf
+    return size, top
+
+
+@kernel
+def _line_search(now: Iterate) -> float:
+    """The best step along the direction: the root of a rising, piecewise linear derivative."""
+    z, slope, descent = now.z, now.slope, 0.0
+    for s in range(len(now.residual)):
+        descent += now.residual[s] * now.direction[s]
+    low, high, length = 0.0, np.inf, 1.0
+    for _ in range(60):
+        derivative, curvature = -descent, 0.0
+        for pair in range(len(z)):
+            moved = z[pair] + length * slope[pair]
+            derivative += (max(moved, 0.0) - max(z[pair], 0.0)) * slope[pair]
+            curvature += slope[pair] * slope[pair] if moved > 0.0 else 0.0
+        if abs(derivative) <= 1e-4 * descent:
+            break
+        low, high = (length, high) if derivative < 0.0 else (low, length)
+        length -= derivative / curvature
+        if not low < length < high:
+            length = (low + high) / 2 if high < np.inf else 4 * low
+    return length
+
+
+@kernel
+def newton(
+    flow: Rows,
+    first_pair: Indices,
+    inflow: Floats,
+    factor: Cholesky | None,
+    space: Gradients | None,
+    now: Iterate,
+    y: Floats,
+    x: Floats,
+    tolerance: float,
+    begin: int,
+    end: int,
+    full_steps: int,
+) -> bool:
+    """Take the steps begin:end of the projection of y, and return whether x now holds it.
+
+    The steps before `full_steps` solve the equalities on the support exactly, as policy iteration
+    does. That is fastest but can cycle, so the later ones search along the true Newton direction.
+    """
+    z = now.z
+    if begin == 0:
+        _transposed_product(flow, now.v, z)
+        for pair in range(len(z)):
+            z[pair] += y[pair]
+    unchanged = 0
+    for step in range(begin, end):
+        # The last projection's support is a better guess than the signs of z, and is factorised.
+        changes = 1
+        if step > 0:
+            changes = _choose_support(first_pair, z, now.support)
+            size, top = _imbalance(flow, inflow, now, 0.0)
+            unchanged = unchanged + 1 if changes == 0 else 0
+            # Further steps on the same support are iterative refinement, which has its limit.
+            if size <= max(tolerance, (4 if unchanged < 3 else 400) * EPSILON * top):
+                for pair in range(len(z)):
+                    x[pair] = max(z[pair], 0.0)
+                return True
+        if step < full_steps:
+            size, top = _imbalance(flow, inflow, now, -np.inf)
+        if size == np.inf:
+            return False
+        # While the support still moves, a rough direction is as good as an exact one.
+        enough = max(tolerance / 2, size * (1e-2 if changes else 1e-10))
+        solve_weighted(
+            flow, factor, space, now.support, now.residual, now.direction, enough, unchanged == 1
+        )
+        _transposed_product(flow, now.direction, now.slope)
+        length = 1.0 if step < full_steps else _line_search(now)
+        # z moves by increments. Recomputed from a large v, it would lose the digits of a small x.
+        for pair in range(len(z)):
+            z[pair] += length * now.slope[pair]
+        for s in range(len(inflow)):
+            now.v[s] += length * now.direction[s]
+    return False
