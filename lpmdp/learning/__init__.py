@@ -1,0 +1,1 @@
+"""Learning from sampled costs: the driver, the learners, observations and certificates."""
