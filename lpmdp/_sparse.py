@@ -1,5 +1,7 @@
 """Square sparse linear systems, solved directly or iteratively as their shape suggests."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
@@ -43,8 +45,9 @@ class LinearSystem:
     def __init__(self, matrix: Sparse, *, dominant: bool = True, iterate: bool | None = None):
         self._matrix = sparse.csr_array(matrix)
         self._dominant = dominant
-        self._factors = None
         self.iterate = fills_in(self._matrix) if iterate is None else iterate
+        # Up to this size a factorisation ends within Ctrl-C's patience.
+        self._quick = 50_000 if iterate is None and not self.iterate else 1000
 
     def solve(self, b: Floats, *, transposed: bool = False, guess: Floats | None = None) -> Floats:
         if not b.any():
@@ -56,13 +59,14 @@ class LinearSystem:
                 return found
             # Krylov methods stall on long chains and cycles, which are cheap to factorise.
             self.iterate = False
-        if self._factors is None:
-            self._factors = interruptible(self._factorise, long=len(b) > 2000)
-        assert self._factors is not None
         side = "N" if transposed else "T"
         x: Floats = self._factors.solve(b, side)
         x += self._factors.solve(b - matrix @ x, side)
         return x
+
+    @cached_property
+    def _factors(self) -> Sparse:
+        return interruptible(self._factorise, long=self._matrix.shape[0] > self._quick)
 
     def _factorise(self) -> Sparse:
         # The transpose of CSR is the CSC that SuperLU wants, with no copy.
@@ -75,8 +79,8 @@ class LinearSystem:
             permc_spec="MMD_AT_PLUS_A",
             diag_pivot_thresh=0.0,
             relax=1,
-            panel_size=4,
-            options={"SymmetricMode": True},
+            panel_size=1,
+            options={"SymmetricMode": True, "Equil": False},
         )
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lpmdp._errors import ModelError
 from lpmdp.convert.records import Record, from_records
-from lpmdp.model.build import values_and_sense
+from lpmdp.model.build import as_label_list, values_and_sense
 from lpmdp.model.mdp import MDP, check_model
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import PolicyLike, as_policy
@@ -87,7 +87,7 @@ def from_networkx(
         )
         for source, target, data in edges
     ]
-    named = [terminal] if isinstance(terminal, str) else list(terminal)
+    named = as_label_list(terminal)
     marked = [node for node, flag in graph.nodes(data="terminal") if flag]
     if start is None:
         start = {node: share for node, share in graph.nodes(data="start") if share} or None

@@ -1,5 +1,6 @@
 """Compiled Bellman sweeps, and the error bound that one sweep gives."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,15 @@ from lpmdp.model.dynamics import Dynamics
 
 # Waking a thread takes about as long as this many multiply-adds.
 _WORK_PER_THREAD = 150_000
+
+
+class _Packed(NamedTuple):
+    """A policy's rows, copied side by side. Each state has room for its longest row."""
+
+    rows: Rows
+    stop: Indices
+    pair: Indices  # whose row each state now holds
+    cost: Floats
 
 
 @kernel
@@ -29,12 +39,13 @@ def _improve(
 ) -> None:
     """updated = min over actions of c + βPv. With updated being values, this is Gauss-Seidel."""
     low, high, largest = np.inf, -np.inf, 0.0
-    for state in range(begin, end):
+    for state in range(np.uint32(begin), np.uint32(end)):
         best, chosen = np.inf, first_pair[state]
         for pair in range(first_pair[state], first_pair[state + 1]):
             ahead = 0.0
-            for k in range(rows.start[pair], rows.start[pair + 1]):
-                ahead += rows.value[k] * values[rows.column[k]]
+            if discount > 0.0:
+                for k in range(rows.start[pair], rows.start[pair + 1]):
+                    ahead += rows.value[k] * values[rows.column[k]]
             q_value = costs[pair] + discount * ahead
             if q_value < best - tie:  # the first of actions that differ only by rounding wins
                 chosen = pair
@@ -48,24 +59,34 @@ def _improve(
 @kernel
 def _follow(
     rows: Rows,
-    choice: Indices,
     costs: Floats,
     discount: float,
+    packed: _Packed,
+    choice: Indices,
     values: Floats,
     updated: Floats,
     begin: int,
     end: int,
     summary: Floats,
 ) -> None:
-    """updated = c + βPv for the chosen pairs."""
-    low, high = np.inf, -np.inf
-    for state in range(begin, end):
+    """updated = c + βPv for the chosen pairs. Packed, their rows stream from memory in order."""
+    start, column, probability = packed.rows
+    stop, held, cost = packed.stop, packed.pair, packed.cost
+    for state in range(np.uint32(begin), np.uint32(end)):
         pair = choice[state]
+        if pair != held[state]:
+            place = np.int64(start[state])
+            for k in range(rows.start[pair], rows.start[pair + 1]):
+                column[place], probability[place] = rows.column[k], rows.value[k]
+                place += 1
+            stop[state], held[state], cost[state] = place, pair, costs[pair]
+    low, high = np.inf, -np.inf
+    for state in range(np.uint32(begin), np.uint32(end)):
         ahead = 0.0
-        for k in range(rows.start[pair], rows.start[pair + 1]):
-            ahead += rows.value[k] * values[rows.column[k]]
-        updated[state] = costs[pair] + discount * ahead
-        change = updated[state] - values[state]
+        for k in range(start[state], stop[state]):
+            ahead += probability[k] * values[column[k]]
+        value = cost[state] + discount * ahead
+        updated[state], change = value, value - values[state]
         low, high = min(low, change), max(high, change)
     summary[0], summary[1] = low, high
 
@@ -123,7 +144,9 @@ class Bellman:
         updated = values if in_place else np.empty(len(values))
         choice = np.empty(len(values), dtype=np.uint32)
         summary = np.empty((len(cuts) - 1, 3))
-        model = self._rows, self._first_pair, self.costs, self.dynamics.discount, self._tie
+        # A first sweep from zero has no need to read the transitions.
+        discount = self.dynamics.discount if self._tie or in_place or values.any() else 0.0
+        model = self._rows, self._first_pair, self.costs, discount, self._tie
         in_parallel(
             lambda i: _improve(*model, values, updated, choice, cuts[i], cuts[i + 1], summary[i]),
             len(summary),
@@ -133,11 +156,20 @@ class Bellman:
         self._tie = 2 * EPSILON * (max(sizes) + max(-low, high))
         return Sweep(updated, choice.view(np.int32), low, high, self._tie)
 
+    @cached_property
+    def _packed(self) -> _Packed:
+        lengths = np.diff(self.dynamics.transitions.indptr)
+        room = np.cumsum(np.maximum.reduceat(lengths, self.dynamics.first_pair[:-1]))
+        start, size = unsigned(np.concatenate([[0], room])), int(room[-1])
+        nothing = np.full(len(room), self.dynamics.n_pairs, dtype=np.uint32)
+        rows = Rows(start, np.empty(size, dtype=np.uint32), np.empty(size))
+        return _Packed(rows, np.empty_like(nothing), nothing, np.empty(len(room)))
+
     def follow(self, choice: Ints, values: Floats) -> tuple[Floats, float]:
         """One sweep with the actions fixed, and the spread of the change that it made."""
         cuts, updated = self._policy_cuts, np.empty(len(values))
         summary = np.empty((len(cuts) - 1, 2))
-        model = self._rows, unsigned(choice), self.costs, self.dynamics.discount
+        model = self._rows, self.costs, self.dynamics.discount, self._packed, unsigned(choice)
         in_parallel(
             lambda i: _follow(*model, values, updated, cuts[i], cuts[i + 1], summary[i]),
             len(summary),

@@ -31,7 +31,6 @@ from lpmdp.model.mdp import MDP
 METHODS = ("auto", "value-iteration", "policy-iteration", "modified-policy-iteration", "lp")
 
 _FAR_GOAL = 10  # with the end fewer steps away than this, the order of a sweep hardly matters
-_LOOKAHEAD = 20  # sweeps that together cost about a third of one factorisation
 
 
 class NoOptimum(ModelError):
@@ -87,9 +86,9 @@ class Search:
                 self.iterates.append(sweep.values)
             yield sweep
 
-    def _policy_iteration(self, choice: Ints, lookahead: int = 0) -> Estimate:
+    def _policy_iteration(self, choice: Ints, look_ahead: bool = False) -> Estimate:
         if self.dynamics.discount < 1:
-            return self._until_met(discounted_rounds(self.bellman, choice, lookahead))
+            return self._until_met(discounted_rounds(self.bellman, choice, look_ahead))
         return self._until_met(undiscounted_rounds(self.bellman, choice))
 
     def _automatic(self, values: Floats) -> Estimate:
@@ -112,7 +111,7 @@ class Search:
             estimate = bellman.estimate(bellman.improve(swept))
             if estimate.meets(self.target) or self._left <= 0:
                 return estimate
-        return self._policy_iteration(estimate.choice, lookahead=_LOOKAHEAD)
+        return self._policy_iteration(estimate.choice, look_ahead=True)
 
     def _sweep_from_goal(self, pessimistic: Floats) -> Floats | None:
         """Better values if the model has a far goal that every state can reach."""

@@ -1,12 +1,14 @@
 """Policy iteration, which also proves the other methods' answers at discount 1."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from lpmdp._arrays import Floats, Ints, first
 from lpmdp.exact.bellman import Bellman, Estimate
 from lpmdp.exact.chain import Chain
+from lpmdp.exact.sweeps import policy_sweeps
 from lpmdp.model.graph import ending_choice
 
 
@@ -17,11 +19,11 @@ class EndlessGain(Exception):
         self.pair = pair
 
 
-def discounted_rounds(bellman: Bellman, choice: Ints, lookahead: int = 0) -> Iterator[Estimate]:
+def discounted_rounds(bellman: Bellman, choice: Ints, look_ahead: bool = False) -> Iterator[Estimate]:
     """Evaluate, then improve, until no action improves. The discount is below 1.
 
-    A sweep costs far less than a factorisation, so `lookahead` sweeps between evaluations pay for
-    themselves in rounds saved.
+    A sweep costs far less than a factorisation, so `look_ahead`, a round of modified policy
+    iteration between evaluations, pays for itself in factorisations saved.
     """
     dynamics = bellman.dynamics
     iterate, values, total = None, None, np.inf
@@ -38,9 +40,8 @@ def discounted_rounds(bellman: Bellman, choice: Ints, lookahead: int = 0) -> Ite
             return
         total = values.sum()
         choice = np.where(better, sweep.choice, choice)
-        for _ in range(0 if iterate else lookahead):
-            sweep = bellman.improve(sweep.values)
-            choice = sweep.choice
+        if look_ahead and not iterate:
+            choice = next(islice(policy_sweeps(bellman, sweep.values), 1, None)).choice
 
 
 def undiscounted_rounds(bellman: Bellman, choice: Ints) -> Iterator[Estimate]:

@@ -1,11 +1,12 @@
 """Value iteration and its faster relatives. Each yields its sweeps, and the caller says when to stop."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
 
-from lpmdp._arrays import Floats, spans
+from lpmdp._arrays import Floats, Ints, spans
 from lpmdp.exact.bellman import Bellman, Sweep
 from lpmdp.model.dynamics import Dynamics
 
@@ -21,20 +22,23 @@ def value_sweeps(bellman: Bellman, values: Floats) -> Iterator[Sweep]:
 def policy_sweeps(bellman: Bellman, values: Floats, patient: bool = True) -> Iterator[Sweep]:
     """Modified policy iteration: after each full sweep, cheap sweeps of the greedy policy.
 
-    Unless `patient`, the cheap sweeps stop as soon as one fails to shrink the change.
+    Unless `patient`, the cheap sweeps stop as soon as one fails to shrink the change, and are tried
+    ever more rarely while even the first one fails.
     """
-    before = None
+    before, pause = None, 1
     while True:
-        sweep = bellman.improve(values)
-        yield sweep
+        for sweep in islice(value_sweeps(bellman, values), pause):
+            yield sweep
         values = sweep.values
         # The fewer actions still change, the more an accurate evaluation is worth.
         moved = 1.0 if before is None else np.count_nonzero(sweep.choice != before) / len(values)
         spread = bellman.spread(sweep.low, sweep.high)
         enough = max(spread * min(0.05, max(moved, 1e-4)), sweep.rounding)
-        for _ in range(50):
+        for done in range(50):
             values, left = bellman.follow(sweep.choice, values)
-            if left <= enough or (not patient and left > 0.9 * spread):
+            stalled = not patient and left > 0.9 * spread
+            pause = 2 * pause if stalled and done == 0 else 1
+            if stalled or left <= enough:
                 break
             spread = left
         before = sweep.choice
@@ -60,7 +64,7 @@ def goal_sweeps(
     return values, done
 
 
-def _reordered(dynamics: Dynamics, costs: Floats, order: np.ndarray) -> Bellman:
+def _reordered(dynamics: Dynamics, costs: Floats, order: Ints) -> Bellman:
     """The same problem stored in sweep order, so that memory is read in sequence.
 
     Self-loops are solved out: v = c + βpv + rest becomes v = (c + rest) / (1 - βp).

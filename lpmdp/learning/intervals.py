@@ -23,6 +23,13 @@ class Intervals(NamedTuple):
     radius: Floats  # infinite where nothing is known
 
 
+def as_range(value_range: object) -> tuple[float, float]:
+    low, high = as_finite("value_range", value_range, (2,)).tolist()
+    if not low < high:
+        raise ModelError(f"value_range is {value_range}; give (lowest, highest).")
+    return low, high
+
+
 @dataclass(frozen=True)
 class Assumptions:
     """What the user says of the noise, and the confidence that they want."""
@@ -34,9 +41,7 @@ class Assumptions:
     def __post_init__(self) -> None:
         as_number("confidence", self.confidence, 0, 1)
         if self.value_range is not None:
-            low, high = as_finite("value_range", self.value_range, (2,))
-            if not low < high:
-                raise ModelError(f"value_range is {self.value_range}; give (lowest, highest).")
+            as_range(self.value_range)
         if self.noise_sd is not None and (as_finite("noise_sd", self.noise_sd) < 0).any():
             raise ModelError(f"noise_sd is {self.noise_sd}; it cannot be negative.")
 

@@ -37,14 +37,18 @@ class Setting:
         return f"state {self.states[state]!r}, action {self.actions[action]!r}{self.place(row)}"
 
     def terminal_mask(self) -> Bools:
-        one_label = isinstance(self.terminal, str) or not isinstance(self.terminal, Iterable)
-        labels = [self.terminal] if one_label else list(self.terminal)
+        labels = as_label_list(self.terminal)
         if labels and all(isinstance(label, bool | np.bool_) for label in labels):
             if len(labels) == len(self.states) and not isinstance(self.states[0], bool):
                 return np.array(labels)
         mask = np.zeros(len(self.states), dtype=bool)
         mask[self.states.positions(labels)] = True
         return mask
+
+
+def as_label_list(labels: Any) -> list[Any]:
+    """Labels as a list. A bare string or number is one label."""
+    return [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else list(labels)
 
 
 def values_and_sense(costs: Any, rewards: Any, sense: str | None) -> tuple[Any, Sense]:

@@ -1,5 +1,7 @@
 """Projection onto {x ≥ 0, Ax = ξ}: Newton from the last answer, with help when that stalls."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -9,11 +11,9 @@ from lpmdp._jit import rows_of, unsigned
 from lpmdp._threads import interruptible
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.projection import analysis, kernels
-from lpmdp.projection.interior import interior_multipliers
 
-_FULL_STEPS = 12
-_WARM_STEPS = 40  # by now an interior-point start would have cost less
-_FINISHING_STEPS = 60
+_PATIENCE = 4
+_SEARCHES = 3  # any more, and an interior-point start would cost less
 
 
 class FlowProjection:
@@ -32,7 +32,7 @@ class FlowProjection:
             columns.sort_indices()
             inflow = inflow[np.argsort(rank)]
         self._columns, self._flow, self._inflow = columns, rows_of(columns), inflow.copy()
-        self._first_pair = unsigned(dynamics.first_pair)
+        self._dynamics, self._first_pair = dynamics, unsigned(dynamics.first_pair)
         # An imbalance adds up over the horizon, so allow less of it for a longer one.
         self._tolerance = 1e-9 * max(1 - dynamics.discount, 1e-3) * float(inflow.mean())
         self._now: kernels.Iterate | None = None
@@ -52,31 +52,45 @@ class FlowProjection:
         # An interrupted kernel may still be writing to the work space, so it is kept only on success.
         now, self._now = self._now or self._cold_start(), None
         x = np.empty(len(y))
-        if not self._newton(now, y, x, _WARM_STEPS, _FULL_STEPS):
+        if not self._newton(now, y, x, _SEARCHES):
             self._rescue(now, y, x)
         self._now = now
         return x
 
     def _rescue(self, now: kernels.Iterate, y: Floats, x: Floats) -> None:
-        """Far from the polytope, Newton finds the support a few pairs at a time."""
-        for v, support in interior_multipliers(self._columns, self._inflow, y, self._solve):
-            now.v[:], now.support[:] = v, support
-            if self._newton(now, y, x, _FINISHING_STEPS, 1):
-                return
+        """Far from the polytope Newton finds the support a few pairs at a time; start it closer."""
+        inflow, columns, ones = self._inflow, self._columns, np.ones(len(y))
+        now.v[:] = -self._solve(ones, columns.T @ y)
+        spread, path = y + columns @ now.v, np.empty((6, len(y)))
+        path[0] = 0.3 * np.abs(columns @ self._solve(ones, inflow)).max()
+        path[1] = np.maximum(-spread, 0.0) + 0.03 * np.abs(spread).max() + path[0]
+        path[2] = spread
+        scale = float(inflow.mean())
+        # Newton can finish once μ is small beside a typical x times the usual gap to its slack.
+        handover, searches = 1e-4 * scale * np.sqrt(scale * path[1].mean()), _SEARCHES
+        step = partial(
+            kernels.interior_step, self._flow, inflow, self._factor, self._space, now, path
+        )
+        for _ in range(300):
+            mu = interruptible(step, self._long)
+            if not mu > 1e-40 * scale**2:
+                break
+            if mu < handover:
+                v, now.support[:] = now.v.copy(), path[0] > path[1]
+                now.support[self._dynamics.argmin(path[1] / path[0])] = 1.0
+                if self._newton(now, y, x, searches):
+                    return
+                now.v[:], handover, searches = v, mu * 1e-3, 2 * searches
         raise ModelError(
             f"The projection did not converge for a point of size {np.abs(y).max():.3g}. "
             f"Use a smaller step, or a discount further from 1."
         )
 
-    def _newton(self, now: kernels.Iterate, y: Floats, x: Floats, steps: int, full: int) -> bool:
+    def _newton(self, now: kernels.Iterate, y: Floats, x: Floats, searches: int) -> bool:
         problem = self._flow, self._first_pair, self._inflow, self._factor, self._space
-        if not self._long:
-            return kernels.newton(*problem, now, y, x, self._tolerance, 0, steps, full)
-        return any(
-            interruptible(
-                lambda k=k: kernels.newton(*problem, now, y, x, self._tolerance, k, k + 4, full)  # type: ignore[misc]
-            )
-            for k in range(0, steps, 4)
+        return interruptible(
+            lambda: kernels.newton(*problem, now, y, x, self._tolerance, _PATIENCE, searches),
+            self._long,
         )
 
     def _solve(self, weights: Floats, b: Floats, accuracy: float = 1e-8) -> Floats:

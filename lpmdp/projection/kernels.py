@@ -1,4 +1,4 @@
-"""Compiled semismooth Newton for the projection, with its two linear solvers.
+"""The projection's compiled steps: semismooth Newton, interior point, and two linear solvers.
 
 The projection of y onto {x ≥ 0, Ax = ξ} is x = max(0, z) with z = y + Aᵀv, where v maximises
 ξᵀv - ½‖max(0, z)‖². A Newton step solves A W Aᵀ d = ξ - Ax, where W marks the support of x.
@@ -11,6 +11,8 @@ import numpy as np
 
 from lpmdp._arrays import EPSILON, Floats
 from lpmdp._jit import Indices, Rows, kernel
+
+_TINY = 1e-300
 
 
 class Crossings(NamedTuple):
@@ -112,8 +114,7 @@ def _solve_directly(
     """Bring the factor up to `weights` in the cheaper way, then solve."""
     cost = 0.0
     for pair in range(len(weights)):
-        if weights[pair] != factor.weights[pair]:
-            cost += factor.update_cost[pair]
+        cost += factor.update_cost[pair] * (weights[pair] != factor.weights[pair])
     usable = cost < 1.0 and not afresh
     for sign in (1.0, -1.0):  # add before removing, so that the matrix stays positive definite
         for pair in range(len(weights) if usable and cost > 0.0 else 0):
@@ -233,12 +234,13 @@ def _choose_support(first_pair: Indices, z: Floats, support: Floats) -> int:
     """
     changes = 0
     for state in range(len(first_pair) - 1):
-        largest = first_pair[state]
+        largest = -np.inf
         for pair in range(first_pair[state], first_pair[state + 1]):
-            if z[pair] > z[largest]:
-                largest = pair
+            largest = max(largest, z[pair])
+        # One comparison, with no branch: the signs are too random to predict.
+        least = min(largest, _TINY)
         for pair in range(first_pair[state], first_pair[state + 1]):
-            wanted = 1.0 if z[pair] > 0.0 or pair == largest else 0.0
+            wanted = 1.0 * (z[pair] >= least)
             changes += wanted != support[pair]
             support[pair] = wanted
     return changes
@@ -246,20 +248,25 @@ def _choose_support(first_pair: Indices, z: Floats, support: Floats) -> int:
 
 @kernel
 def _imbalance(flow: Rows, inflow: Floats, now: Iterate, floor: float) -> tuple[float, float]:
-    """residual = ξ - A max(z, floor) over the support. Returns its largest entry and x's."""
+    """residual = ξ - Ax, for x = max(z, floor) on the support.
+
+    Returns how far x is from feasible, and its largest entry.
+    """
     z, residual, support = now.z, now.residual, now.support
+    start, row, value = flow
     for s in range(len(inflow)):
         residual[s] = inflow[s]
     size, top = 0.0, 0.0
     for pair in range(len(z)):
         if support[pair] != 0.0:
             x = max(z[pair], floor)
-            top = max(top, x)
-            for k in range(flow.start[pair], flow.start[pair + 1]):
-                residual[flow.column[k]] -= flow.value[k] * x
+            size, top = max(size, -x), max(top, x)
+            for k in range(start[pair], start[pair + 1]):
+                residual[row[k]] -= value[k] * x
+    total = 0.0
     for s in range(len(inflow)):
-        size = max(size, abs(residual[s])) if residual[s] == residual[s] else np.inf
-    return size, top
+        size, total = max(size, abs(residual[s])), total + residual[s]
+    return (size if np.isfinite(total) else np.inf), top
 
 
 @kernel
@@ -295,47 +302,112 @@ def newton(
     y: Floats,
     x: Floats,
     tolerance: float,
-    begin: int,
-    end: int,
-    full_steps: int,
+    patience: int,
+    searches: int,
 ) -> bool:
-    """Take the steps begin:end of the projection of y, and return whether x now holds it.
+    """Project y, starting from `now`, and return whether x holds the answer.
 
-    The steps before `full_steps` solve the equalities on the support exactly, as policy iteration
-    does. That is fastest but can cycle, so the later ones search along the true Newton direction.
+    Full steps solve the equalities on the support exactly, as policy iteration does. That is fastest
+    but can cycle. So once `patience` of them fail to calm the support, up to `searches` more steps
+    search along the true Newton direction.
     """
     z = now.z
-    if begin == 0:
-        _transposed_product(flow, now.v, z)
-        for pair in range(len(z)):
-            z[pair] += y[pair]
-    unchanged = 0
-    for step in range(begin, end):
+    _transposed_product(flow, now.v, z)
+    for pair in range(len(z)):
+        z[pair] += y[pair]
+    unchanged, fewest, waited = 0, 2 * len(z), 0
+    for step in range(100 + searches):
         # The last projection's support is a better guess than the signs of z, and is factorised.
-        changes = 1
-        if step > 0:
-            changes = _choose_support(first_pair, z, now.support)
-            size, top = _imbalance(flow, inflow, now, 0.0)
-            unchanged = unchanged + 1 if changes == 0 else 0
-            # Further steps on the same support are iterative refinement, which has its limit.
-            if size <= max(tolerance, (4 if unchanged < 3 else 400) * EPSILON * top):
-                for pair in range(len(z)):
-                    x[pair] = max(z[pair], 0.0)
-                return True
-        if step < full_steps:
-            size, top = _imbalance(flow, inflow, now, -np.inf)
-        if size == np.inf:
-            return False
+        changes = len(z) if step == 0 else _choose_support(first_pair, z, now.support)
+        unchanged = unchanged + 1 if changes == 0 else 0
+        calmer = changes < 0.7 * fewest and waited < patience
+        fewest, waited = (changes, 0) if calmer else (fewest, waited + 1)
+        full = waited < patience
+        size, top = _imbalance(flow, inflow, now, -np.inf if full else 0.0)
+        # Further steps on the same support are iterative refinement, which has its limit.
+        limit = max(tolerance, (4 if unchanged < 3 else 400) * EPSILON * top)
+        if step > 0 and size <= limit < np.inf:
+            for pair in range(len(z)):
+                x[pair] = max(z[pair], 0.0)
+            return True
+        if size == np.inf or waited >= patience + searches:
+            break
         # While the support still moves, a rough direction is as good as an exact one.
         enough = max(tolerance / 2, size * (1e-2 if changes else 1e-10))
         solve_weighted(
             flow, factor, space, now.support, now.residual, now.direction, enough, unchanged == 1
         )
         _transposed_product(flow, now.direction, now.slope)
-        length = 1.0 if step < full_steps else _line_search(now)
+        length = 1.0 if full else _line_search(now)
         # z moves by increments. Recomputed from a large v, it would lose the digits of a small x.
         for pair in range(len(z)):
             z[pair] += length * now.slope[pair]
         for s in range(len(inflow)):
             now.v[s] += length * now.direction[s]
     return False
+
+
+@kernel
+def _room(point: Floats, change: Floats) -> float:
+    """The longest step, up to 1, that stays just inside the positive orthant."""
+    length = 1 / 0.99
+    for i in range(len(point)):
+        if point[i] + length * change[i] < 0.0:
+            length = -point[i] / change[i]
+    return 0.99 * length
+
+
+@kernel
+def interior_step(
+    flow: Rows,
+    inflow: Floats,
+    factor: Cholesky | None,
+    space: Gradients | None,
+    now: Iterate,
+    path: Floats,
+) -> float:
+    """One of Mehrotra's steps along x - y - Aᵀv = s, Ax = ξ, xs = μ. Returns the new μ.
+
+    Its matrix is A W Aᵀ with W = x / (x + s), which has Newton's pattern. `path` holds x, s and z.
+    """
+    x, s, z, dx, ds, target = path[0], path[1], path[2], path[3], path[4], path[5]
+    start, row, value = flow
+    weights, residual, slope, size, mu = now.support, now.residual, now.slope, len(x), 0.0
+    for pair in range(size):
+        weights[pair], target[pair] = x[pair] / (x[pair] + s[pair]), -s[pair]
+        mu += x[pair] * s[pair]
+    mu /= size
+    for predicting in (True, False):  # aim at μ = 0, then correct by how far that got
+        for state in range(len(inflow)):
+            residual[state] = inflow[state]
+        for pair in range(size):
+            dx[pair] = weights[pair] * (z[pair] + s[pair] - x[pair] + target[pair])
+        for pair in range(size):
+            moved = x[pair] + dx[pair]
+            for k in range(start[pair], start[pair + 1]):
+                residual[row[k]] -= value[k] * moved
+        largest = 0.0
+        for state in range(len(inflow)):
+            largest = max(largest, abs(residual[state]))
+        enough = 1e-8 * largest
+        solve_weighted(flow, factor, space, weights, residual, now.direction, enough, False)
+        _transposed_product(flow, now.direction, slope)
+        for pair in range(size):
+            dx[pair] += weights[pair] * slope[pair]
+        for pair in range(size):
+            ds[pair] = target[pair] - s[pair] * dx[pair] / x[pair]
+        # A far point's problem is nearly an LP, where x and s do best with lengths of their own.
+        primal, dual, reached = _room(x, dx), _room(s, ds), 0.0
+        for pair in range(size):
+            reached += (x[pair] + primal * dx[pair]) * (s[pair] + dual * ds[pair])
+        reached /= size
+        aim = reached * (reached / mu) * (reached / mu)
+        for pair in range(size if predicting else 0):
+            target[pair] = (aim - min(primal, dual) * dx[pair] * ds[pair]) / x[pair] - s[pair]
+    for pair in range(size):
+        x[pair] += primal * dx[pair]
+        s[pair] += dual * ds[pair]
+        z[pair] += dual * slope[pair]
+    for state in range(len(inflow)):
+        now.v[state] += dual * now.direction[state]
+    return reached

@@ -94,7 +94,8 @@ class FlowPolytope:
                 f"{name} has shape {points.shape}; it needs {self.dimension} entries, "
                 f"one for each of mdp.pairs."
             )
-        points = points.copy(order="C")  # writable and contiguous, as the kernels were compiled
+        if not points.flags.carray:  # a read-only or strided array would compile the kernels again
+            points = points.copy(order="C")
         return function(points) if points.ndim == 1 else np.array([*map(function, points)])
 
     def __repr__(self) -> str:

@@ -1,0 +1,132 @@
+"""`solve` to 1e-6 against quantecon and mdpsolver, each with the best of its algorithms."""
+
+import time
+from functools import partial
+from statistics import geometric_mean, median
+
+import numpy as np
+
+import lpmdp
+from benchmarks.models import Arrays, arrays_of, garnet
+from benchmarks.tools import header, isolated, megabytes, peak_resident, row, seconds, timed
+
+MODELS = {
+    "Taxi": lambda: arrays_of(lpmdp.from_gymnasium("Taxi-v4")),
+    "Garnet 10⁴": lambda: garnet(10**4, 10, 10, 0.99),
+    "Garnet 10⁵": lambda: garnet(10**5, 10, 10, 0.99),
+    "Grid": lambda: grid(),
+    "Grid, shuffled": lambda: grid().shuffled(),
+    "Queue": lambda: arrays_of(lpmdp.envs.tandem_queue(100)),
+}
+CAP = 25  # seconds for one algorithm, building included; policy iteration never ends on Garnets
+
+
+def grid() -> Arrays:
+    return arrays_of(lpmdp.envs.grid_world(300, discount=0.999))
+
+
+def with_lpmdp(arrays: Arrays):
+    mdp = arrays.build()
+    return lambda: lpmdp.solve(mdp).values
+
+
+def with_quantecon(method: str, k: int, arrays: Arrays):
+    from quantecon.markov import DiscreteDP
+    from scipy.sparse import csr_matrix
+
+    model = DiscreteDP(
+        arrays.rewards, csr_matrix(arrays.transitions), arrays.discount, arrays.states, arrays.actions
+    )
+    # Its epsilon is twice the error in the values. Its policy iteration can cycle on ties.
+    most = 200 if method == "pi" else 10**6
+    return lambda: model.solve(method, epsilon=2e-6, max_iter=most, k=k).v
+
+
+def with_mdpsolver(algorithm: str, update: str, arrays: Arrays):
+    import mdpsolver
+
+    matrix, width = arrays.transitions, int(arrays.actions.max()) + 1
+
+    def nested(flat: np.ndarray) -> list:
+        items, cuts = flat.tolist(), matrix.indptr.tolist()
+        rows = [items[a:b] for a, b in zip(cuts, cuts[1:])]
+        return [rows[i : i + width] for i in range(0, len(rows), width)]
+
+    model = mdpsolver.model()
+    model.mdp(
+        discount=arrays.discount,
+        rewards=arrays.rewards.reshape(-1, width).tolist(),
+        tranMatProbs=nested(matrix.data),
+        tranMatColumns=nested(matrix.indices),
+    )
+
+    def solve() -> list:
+        model.solve(algorithm=algorithm, update=update, tolerance=1e-6)
+        return model.getValueVector()
+
+    return solve
+
+
+SOLVERS = {
+    "lpmdp": {"auto": with_lpmdp},
+    "quantecon": {
+        "VI": partial(with_quantecon, "vi", 0),
+        "PI": partial(with_quantecon, "pi", 0),
+        **{f"MPI k={k}": partial(with_quantecon, "mpi", k) for k in (10, 50)},
+    },
+    "mdpsolver": {
+        **{name.upper(): partial(with_mdpsolver, name, "standard") for name in ("vi", "pi", "mpi")},
+        "MPI Gauss-Seidel": partial(with_mdpsolver, "mpi", "gs"),
+    },
+}
+
+
+def measure(model: str, solver: str, algorithm: str) -> dict:
+    """Median times over fresh models, after a warm-up on a small one."""
+    build, arrays = SOLVERS[solver][algorithm], MODELS[model]()
+    build(garnet(50, 2, 2, 0.9))()
+    builds, solves, busy, began = [], [], [], time.perf_counter()
+    while len(solves) < 21 and time.perf_counter() - began < 3:
+        building, solve = timed(lambda: build(arrays))
+        cpu = time.process_time()
+        solving, values = timed(solve)
+        busy.append((time.process_time() - cpu) / solving)
+        builds.append(building)
+        solves.append(solving)
+    return {
+        "algorithm": algorithm,
+        "build": median(builds),
+        "solve": median(solves),
+        "threads": median(busy),
+        "memory": peak_resident(),
+        "values": np.array(values),
+    }
+
+
+def main() -> None:
+    header("Model", "Solver", "Solve", "× lpmdp", "Build", "Threads busy", "Peak memory")
+    ratios = {}
+    for model in MODELS:
+        best = {}
+        for solver, algorithms in SOLVERS.items():
+            runs = [isolated(measure, model, solver, name, cap=CAP) for name in algorithms]
+            if not any(runs):
+                row(model, solver, f"over {CAP} s", "", "", "", "")
+                continue
+            run = best[solver] = min(filter(None, runs), key=lambda run: run["solve"])
+            difference = np.abs(run["values"] - best["lpmdp"]["values"]).max()
+            if difference > 3e-6:
+                raise SystemExit(f"{solver} differs from lpmdp by {difference:.1e} on {model}")
+            row(
+                model,
+                f"{solver}, {run['algorithm']}",
+                seconds(run["solve"]),
+                f"{run['solve'] / best['lpmdp']['solve']:.1f}",
+                seconds(run["build"]),
+                f"{run['threads']:.1f}",
+                megabytes(run["memory"]),
+            )
+        ours = best.pop("lpmdp")["solve"]
+        ratios[model] = min(run["solve"] for run in best.values()) / ours
+    del ratios["Taxi"]
+    print(f"\nGeometric mean over the faster peer, Taxi aside: {geometric_mean(ratios.values()):.1f}×")
