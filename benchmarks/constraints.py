@@ -35,4 +35,7 @@ def main() -> None:
     highs = isolated(with_highs, cap=CAP)
     if highs and abs(highs[1] - solution.objective) > 1e-5:
         raise SystemExit("HiGHS disagrees with column generation")
-    row("HiGHS", *((seconds(highs[0]), f"{highs[0] / free:.0f}") if highs else (f"over {CAP} s", "")))
+    row(
+        "HiGHS",
+        *((seconds(highs[0]), f"{highs[0] / free:.0f}") if highs else (f"over {CAP} s", "")),
+    )

@@ -26,7 +26,11 @@ class Arrays:
 
     def build(self) -> lpmdp.MDP:
         return lpmdp.from_pairs(
-            self.transitions, self.states, self.actions, rewards=self.rewards, discount=self.discount
+            self.transitions,
+            self.states,
+            self.actions,
+            rewards=self.rewards,
+            discount=self.discount,
         )
 
     def shuffled(self, seed: int = 0) -> "Arrays":
@@ -64,7 +68,9 @@ def arrays_of(mdp: lpmdp.MDP) -> Arrays:
     rewards = -mdp._costs
     if dynamics.can_end:
         ending, staying = dynamics.ending[:, None], np.ones((actions, 1))
-        matrix = sparse.block_array([[matrix, sparse.csr_array(ending)], [None, sparse.csr_array(staying)]], format="csr")
+        matrix = sparse.block_array(
+            [[matrix, sparse.csr_array(ending)], [None, sparse.csr_array(staying)]], format="csr"
+        )
         state = np.append(state, [dynamics.n_states] * actions)
         action, rewards = np.append(action, range(actions)), np.append(rewards, [0.0] * actions)
     return Arrays(matrix, state, action, rewards, mdp.discount)

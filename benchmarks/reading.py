@@ -23,11 +23,23 @@ def main() -> None:
     header("Rows", "Labels", "lpmdp", "pandas", "Ratio", "Memory")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.csv")
-        for rows, labels in ((10**5, "numbers"), (10**6, "numbers"), (10**7, "numbers"), (10**6, "text")):
+        for rows, labels in (
+            (10**5, "numbers"),
+            (10**6, "numbers"),
+            (10**7, "numbers"),
+            (10**6, "text"),
+        ):
             frame = garnet(rows // 20, 4, 5, 0.9).build().to_frame()
             if labels == "text":
                 for column in ("state", "action", "next_state"):
                     frame[column] = "no " + frame[column].astype(str)
             frame.to_csv(path, index=False)
             ours, theirs, memory = isolated(measure, path)
-            row(f"{rows:,}", labels, seconds(ours), seconds(theirs), f"{ours / theirs:.1f}", megabytes(memory))
+            row(
+                f"{rows:,}",
+                labels,
+                seconds(ours),
+                seconds(theirs),
+                f"{ours / theirs:.1f}",
+                megabytes(memory),
+            )

@@ -16,7 +16,9 @@ def table(learners: list[str], cases: list[tuple[str, lpmdp.MDP, float, float | 
     header("Model", "Samples", *learners)
     for name, mdp, samples, sd in cases:
         sampler = sd and noisy_sampler(mdp, sd)
-        result = lpmdp.compare(mdp, learners, samples=samples, repeats=len(SEEDS), sampler=sampler, rng=0)
+        result = lpmdp.compare(
+            mdp, learners, samples=samples, repeats=len(SEEDS), sampler=sampler, rng=0
+        )
         row(name, f"{samples:.0e}", *(f"{regret:.2g}" for regret in result.summary()["regret"]))
     print()
 
@@ -32,7 +34,10 @@ def main() -> None:
         ("Taxi, noise sd 1", taxi, 1e6, 1),
         ("FrozenLake 8×8, noise sd 0.1", lake, 1e6, 0.1),
     ]
-    table(["psgd", "plug-in"], [("Ring", ring, 2e4, None), ("CliffWalking, noise sd 1", cliff, 1e5, 1), *shared])
+    table(
+        ["psgd", "plug-in"],
+        [("Ring", ring, 2e4, None), ("CliffWalking, noise sd 1", cliff, 1e5, 1), *shared],
+    )
     table(
         ["two-timescale", "markov-psgd", "q-learning", "actor-critic"],
         [("Ring", ring, 2e5, None), ("CliffWalking, noise sd 1", cliff, 1e6, 1), *shared],
@@ -40,8 +45,12 @@ def main() -> None:
     env = gymnasium.make("Blackjack-v1")
     live = [lpmdp.learn(dealt, "two-timescale", samples=3e5, env=env, rng=seed) for seed in SEEDS]
     regrets = [lpmdp.regret(dealt, learned.policy) for learned in live]
-    print(f"Two-timescale on live Blackjack-v1, 3e5 steps: mean {np.mean(regrets):.2g}, worst {max(regrets):.2g}")
+    print(
+        f"Two-timescale on live Blackjack-v1, 3e5 steps: mean {np.mean(regrets):.2g}, worst {max(regrets):.2g}"
+    )
     for tolerance in (0.01, 0.001):
         learner = lpmdp.Adaptive(tolerance, value_range=(-1, 1))
         used = [lpmdp.learn(cards, learner, samples=1e8, rng=seed).samples for seed in SEEDS]
-        print(f"Samples to certify Blackjack to {tolerance}: mean {np.mean(used):.2g}, worst {max(used):.2g}")
+        print(
+            f"Samples to certify Blackjack to {tolerance}: mean {np.mean(used):.2g}, worst {max(used):.2g}"
+        )

@@ -35,7 +35,11 @@ def with_quantecon(method: str, k: int, arrays: Arrays):
     from scipy.sparse import csr_matrix
 
     model = DiscreteDP(
-        arrays.rewards, csr_matrix(arrays.transitions), arrays.discount, arrays.states, arrays.actions
+        arrays.rewards,
+        csr_matrix(arrays.transitions),
+        arrays.discount,
+        arrays.states,
+        arrays.actions,
     )
     # Its epsilon is twice the error in the values. Its policy iteration can cycle on ties.
     most = 200 if method == "pi" else 10**6
@@ -129,4 +133,6 @@ def main() -> None:
         ours = best.pop("lpmdp")["solve"]
         ratios[model] = min(run["solve"] for run in best.values()) / ours
     del ratios["Taxi"]
-    print(f"\nGeometric mean over the faster peer, Taxi aside: {geometric_mean(ratios.values()):.1f}×")
+    print(
+        f"\nGeometric mean over the faster peer, Taxi aside: {geometric_mean(ratios.values()):.1f}×"
+    )

@@ -16,7 +16,12 @@ def python(*arguments: str, **environment: str) -> float:
 
 def main() -> None:
     header("Fresh process", "Time", "× import scipy.sparse")
-    statements = ("import scipy.sparse", "import lpmdp", "from lpmdp import from_arrays", "from lpmdp import solve")
+    statements = (
+        "import scipy.sparse",
+        "import lpmdp",
+        "from lpmdp import from_arrays",
+        "from lpmdp import solve",
+    )
     times = [min(python("-c", statement) for _ in range(5)) for statement in statements]
     for statement, time in zip(statements, times, strict=True):
         row(f"`{statement}`", seconds(time), f"{time / times[0]:.1f}")
@@ -25,4 +30,6 @@ def main() -> None:
             known = set(Path(cache).rglob("*.nbc"))
             time = python("-m", "lpmdp", "learn", "Blackjack-v1", NUMBA_CACHE_DIR=cache)
             compiled = len(set(Path(cache).rglob("*.nbc")) - known)
-            row(f"`lpmdp learn Blackjack-v1`, {run}: {compiled} kernels compiled", seconds(time), "")
+            row(
+                f"`lpmdp learn Blackjack-v1`, {run}: {compiled} kernels compiled", seconds(time), ""
+            )

@@ -32,7 +32,9 @@ def distinct_cells(table: Table, role: str) -> tuple[Ints, list[Any]]:
     return codes, [unicodedata.normalize("NFC", str(value).strip()) for value in values]
 
 
-def label_cells(table: Table, role: str, may_be_blank: Bools | bool = False) -> tuple[Ints, list[Any]]:
+def label_cells(
+    table: Table, role: str, may_be_blank: Bools | bool = False
+) -> tuple[Ints, list[Any]]:
     codes, labels = distinct_cells(table, role)
     if table.separator is not None and "" in labels:
         codes = np.where(np.array([*labels, ""], dtype=object)[codes] == "", -1, codes)

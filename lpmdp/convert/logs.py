@@ -78,8 +78,13 @@ def _matched(table: Table, labels: Labels) -> Ints:
             known: dict[str, Any] = {}
             for position, label in enumerate(labels.labels):
                 known[spelling(label)] = None if spelling(label) in known else position
-            found = [known.get(spelling(c)) if f is None else f for c, f in zip(cells, found, strict=True)]
+            found = [
+                known.get(spelling(c)) if f is None else f
+                for c, f in zip(cells, found, strict=True)
+            ]
     if None in found:
         bad = found.index(None)
-        raise ModelError(f"On {table.where(int(np.argmax(codes == bad)))}: {labels.missing(cells[bad])}")
+        raise ModelError(
+            f"On {table.where(int(np.argmax(codes == bad)))}: {labels.missing(cells[bad])}"
+        )
     return np.array(found, dtype=np.int64)[codes]

@@ -164,7 +164,10 @@ class _Writer:
             with self._archive.open(name, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, value, allow_pickle=False)
             return {"array": name}
-        parts = {name.lstrip("_"): self.encode(getattr(value, name)) for name in _field_names(type(value))}
+        parts = {
+            name.lstrip("_"): self.encode(getattr(value, name))
+            for name in _field_names(type(value))
+        }
         self.objects.append({"type": _NAMES[type(value)], **parts})
         return {"object": len(self.objects) - 1}
 
@@ -221,7 +224,11 @@ def _check_model(mdp: MDP) -> None:
     dynamics.transitions.check_format(full_check=True)
     pairs, states = dynamics.transitions.shape
     edges = dynamics.first_pair
-    per_pair = (dynamics.ending, mdp._pair_action, dynamics.ending if mdp._costs is None else mdp._costs)
+    per_pair = (
+        dynamics.ending,
+        mdp._pair_action,
+        dynamics.ending if mdp._costs is None else mdp._costs,
+    )
     if not (
         (edges[0], edges[-1], len(edges)) == (0, pairs, states + 1)
         and (np.diff(edges) > 0).all()

@@ -80,7 +80,9 @@ class Schema:
     def roles(self, header: Collection[object], source: str) -> dict[int, str]:
         """The role of each column that has one, by position."""
         spellings, names = self._spellings(), [str(name).strip() for name in header]
-        roles = {i: spellings[_key(name)] for i, name in enumerate(names) if _key(name) in spellings}
+        roles = {
+            i: spellings[_key(name)] for i, name in enumerate(names) if _key(name) in spellings
+        }
         for role in dict.fromkeys(roles.values()):
             if len(twins := [names[i] for i in roles if roles[i] == role]) > 1:
                 raise ModelError(f"{source} has two {role} columns, {twins}; rename or remove one.")
@@ -152,12 +154,18 @@ def file_table(path: FilePath, schema: Schema, encoding: str, decimal: str | Non
             low_memory=False,
         )
     except pd.errors.ParserError as error:
-        place = re.sub(r"\b(line|row) (\d+)", lambda m: f"line {int(m[2]) + skipped + (m[1] == 'row')}", str(error))
+        place = re.sub(
+            r"\b(line|row) (\d+)",
+            lambda m: f"line {int(m[2]) + skipped + (m[1] == 'row')}",
+            str(error),
+        )
         raise ModelError(
             f"{name} is not a regular table ({place.split('error: ')[-1].strip()}). Close any open "
             f"quote, and quote cells that hold a {separator!r}."
         ) from None
-    if len(spill := np.flatnonzero(frame[width].notna())) or not isinstance(frame.index, pd.RangeIndex):
+    if len(spill := np.flatnonzero(frame[width].notna())) or not isinstance(
+        frame.index, pd.RangeIndex
+    ):
         raise ModelError(
             f"There are more cells than column names on {locate(int(spill[0]) if len(spill) else 0)}. "
             f"If a number has a decimal comma or a label holds a {separator!r}, put it in quotes."
@@ -174,7 +182,9 @@ def _read_text(path: FilePath, encoding: str) -> tuple[str, str]:
         raise ModelError(f"Expected the path of a file, not {type(path).__name__}.")
     file = Path(path).expanduser()
     if file.stat().st_size > MOST_BYTES:
-        raise ModelError(f"{file.name} is over the limit of 2 GiB; load it as arrays, with from_pairs.")
+        raise ModelError(
+            f"{file.name} is over the limit of 2 GiB; load it as arrays, with from_pairs."
+        )
     try:
         text = file.read_text(encoding=encoding)
     except (UnicodeError, LookupError) as error:

@@ -92,8 +92,12 @@ def _from_table(
         (sources, targets), (choices,) = whole_numbers(sources, targets), whole_numbers(choices)
     numbers = number_cells(table, ("probability", "cost", "reward", "start_probability"), resting)
     values, sense = values_and_sense(numbers.get("cost"), numbers.get("reward"), sense)
-    if values is None and (close := nearest("cost", table.unused) or nearest("reward", table.unused)):
-        warn(f"No column is named cost or reward, so they are unknown.{close} Map it with columns=.")
+    if values is None and (
+        close := nearest("cost", table.unused) or nearest("reward", table.unused)
+    ):
+        warn(
+            f"No column is named cost or reward, so they are unknown.{close} Map it with columns=."
+        )
 
     states = Labels("state", tuple(natural_order(sources + targets)))
     actions = Labels("action", tuple(natural_order(choices)))

@@ -19,7 +19,9 @@ class EndlessGain(Exception):
         self.pair = pair
 
 
-def discounted_rounds(bellman: Bellman, choice: Ints, look_ahead: bool = False) -> Iterator[Estimate]:
+def discounted_rounds(
+    bellman: Bellman, choice: Ints, look_ahead: bool = False
+) -> Iterator[Estimate]:
     """Evaluate, then improve, until no action improves. The discount is below 1.
 
     A sweep costs far less than a factorisation, so `look_ahead`, a round of modified policy

@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import BlackjackEnv, CliffWalkingEnv, FrozenLakeEnv
 
-from lpmdp._errors import ModelError, as_number
+from lpmdp._errors import ModelError
 from lpmdp.convert.records import Record, from_records
 from lpmdp.envs.cards import gymnasium_blackjack
 from lpmdp.gym.environment import ModelEnv
@@ -67,8 +67,7 @@ def from_gymnasium(
     mdp = _read(_unwrapped(env_or_id))
     if discount is None:
         discount = 0.99 if endless_pairs(mdp._dynamics).any() else 1.0
-    discount = as_number("discount", discount, 0, 1, "[]")
-    return replace(mdp, _dynamics=replace(mdp._dynamics, discount=discount))
+    return mdp._with_discount(discount)
 
 
 def _make(name: str, options: dict[str, Any]) -> gymnasium.Env[Any, Any]:

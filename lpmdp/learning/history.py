@@ -44,7 +44,7 @@ class Checkpoint(ReadOnlyArrays):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class History(Sequence[Checkpoint]):
-    """At most 50 checkpoints, spread evenly on a log scale. The last is the result."""
+    """A run's checkpoints, spread evenly on a log scale. The last is the result."""
 
     _mdp: MDP
     _checkpoints: tuple[Checkpoint, ...]

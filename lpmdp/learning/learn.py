@@ -38,7 +38,6 @@ LEARNERS: dict[str, Callable[[], Learner]] = {
 _WALKERS = (MarkovPSGD, TwoTimescalePSGD, ActorCritic, QLearning)
 _CONSTRAINED = (PSGD, TwoTimescalePSGD, PlugIn)
 
-_CHECKPOINTS = 50
 _LARGEST_KEPT_ITERATE = 50_000
 
 
@@ -51,6 +50,7 @@ def learn(
     env: Any = None,
     observations: Observations | None = None,
     constraints: Iterable[Constraint] = (),
+    checkpoints: int = 50,
     rng: Rng = None,
     progress: bool | None = None,
 ) -> Learned:
@@ -75,6 +75,8 @@ def learn(
     constraints : list of Constraint
         Limits on expected usage from `mdp.start`, as in `solve`. The policy is then randomised.
         For "psgd", "two-timescale" and "plug-in".
+    checkpoints : int
+        The most entries in the history.
     rng : seed or numpy.random.Generator
     progress : bool
         By default a bar shows in a terminal or a notebook, once the work is slow.
@@ -97,7 +99,7 @@ def learn(
     source = cost_source(mdp, sampler)
     task = Task(mdp, samples, observations, np.random.default_rng(rng), source, env, limits)
     with progress_bar(samples, "samples", progress) as bar:
-        run, checkpoints = _drive(learner, task, bar)
+        run, points = _drive(learner, task, as_count("checkpoints", checkpoints), bar)
 
     if len(unseen := observations._unseen_pairs()):
         warn(
@@ -106,9 +108,9 @@ def learn(
             f"{'The environment may never reach them.' if env is not None else 'Raise samples.'}"
         )
     return Learned(
-        policy=checkpoints[-1].policy,
+        policy=points[-1].policy,
         samples=task._used,
-        history=History(mdp, tuple(checkpoints)),
+        history=History(mdp, tuple(points)),
         observations=observations,
         iterate=run.iterate if isinstance(run, OccupancyRun) else None,
         stochastic_policy=run.stochastic_policy() if isinstance(run, OccupancyRun) else None,
@@ -147,8 +149,8 @@ def _check_fit(
         )
 
 
-def _drive(learner: Learner, task: Task, bar: Any) -> tuple[Run, list[Checkpoint]]:
-    due = np.geomspace(task.samples / 10_000, task.samples, _CHECKPOINTS)
+def _drive(learner: Learner, task: Task, most: int, bar: Any) -> tuple[Run, list[Checkpoint]]:
+    due = np.geomspace(task.samples, task.samples / 10_000, most)[::-1]
     checkpoints: list[Checkpoint] = []
     steps, idle, done, began = 0, 0, False, perf_counter()
     run = learner.start(task)

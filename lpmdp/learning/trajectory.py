@@ -84,5 +84,5 @@ class Horizon:
 
 
 def first_values(steps: Steps, horizon: float) -> float:
-    """A hopeful start for Q, in the costs' own units: a low typical cost, paid over the horizon."""
+    """A start for Q in the costs' own units, so that no offset upsets it: a typical cost, paid over the horizon."""
     return float(np.median(steps.costs)) * horizon

@@ -8,7 +8,7 @@ import numpy as np
 
 from lpmdp._arrays import Floats, Ints, ReadOnlyArrays, first
 from lpmdp._display import html_card
-from lpmdp._errors import ModelError, listing
+from lpmdp._errors import ModelError, as_number, listing
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.labels import Labels
 from lpmdp.model.layout import Layout
@@ -114,6 +114,10 @@ class MDP(ReadOnlyArrays):
         if np.ptp(self.start) > 0:
             columns["start_probability"] = self.start[state]
         return pd.DataFrame(columns, copy=True)
+
+    def _with_discount(self, discount: float) -> "MDP":
+        discount = as_number("discount", discount, 0, 1, "[]")
+        return replace(self, _dynamics=replace(self._dynamics, discount=discount))
 
     def _signed(self, values: Floats) -> Floats:
         """Costs in the user's sense, or the user's values as costs. Never a negative zero."""

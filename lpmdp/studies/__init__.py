@@ -1,0 +1,1 @@
+"""Comparisons of learners, the papers' experiments, and pictures."""
