@@ -73,7 +73,9 @@ class Task:
         self.observations._add(pairs, costs)
         self._used += len(pairs)
 
-    def _batch_size(self, given: int | None, batches: int = 1000) -> int:
+    def _batch_size(self, given: int | None) -> int:
+        """By default a thousand batches; down to 200 on large models, where each update is dear."""
+        batches = int(np.clip(70_000 / np.sqrt(self.mdp._dynamics.n_pairs), 200, 1000))
         return int(given) if given else min(-(-self.samples // batches), LARGEST_BATCH)
 
 

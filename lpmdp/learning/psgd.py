@@ -25,7 +25,7 @@ class PSGD:
     step : schedule or float
         αₜ. By default it scales itself to the model, the costs' units and the budget.
     batch_size : int
-        B. By default a thousandth of the budget.
+        B. By default a thousandth of the budget, and up to five times that on large models.
     gradient : str
         "control-variate": b + (1/B) Σ (ĉ - b)/p · 1[pair], where b is each pair's mean over earlier
         batches. It is unbiased, and a cost common to all pairs does it no harm.

@@ -1,0 +1,152 @@
+import pandas as pd
+import pytest
+
+import lpmdp
+from lpmdp import ModelError
+from tests.support import assert_same_model
+
+CLEAN = """state,action,next_state,probability,cost
+good,run,good,0.9,1200.5
+good,run,worn,0.1,0
+worn,fix,good,1,-7
+worn,run,worn,1,2.5
+"""
+HEADER, BODY = CLEAN.split("\n", 1)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+SAME = {
+    "decimal commas": EUROPEAN,
+    "thousands points": EUROPEAN.replace("1200", "1.200"),
+    "thousands spaces": EUROPEAN.replace("1200", "1\u00a0200"),
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "padding": CLEAN.replace(",", " , "),
+    "header words": "State,ACTION,Next State,Probability ,Cost ($)\n" + BODY,
+    "other spelling": '"idstatefrom","idaction","idstateto","probability","cost"\n' + BODY,
+    "title": "Pumps, 2024\n,,,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\nworn", "\n\n  \n,,,,\nworn"),
+    "percentages": CLEAN.replace("0.9", "90%").replace("0.1", "10 %"),
+    "minus sign": CLEAN.replace("-7", "−7"),
+    "trailing separator": HEADER + "\n" + BODY.replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_files_as_people_save_them(write, variant):
+    model = lpmdp.read_csv(write(SAME[variant]), discount=0.9)
+    assert model.to_frame()["cost"].tolist() == [1200.5, 0, 2.5, -7]
+    assert_same_model(model, lpmdp.read_csv(write(CLEAN), discount=0.9))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("0.9", "0.05"), r"'good', action 'run' \(line 2 .*sum to 0.15"),
+        (CLEAN.replace("0.9", "90").replace("0.1", "10"), "sum to 100.*percentages"),
+        (HEADER + ",idoutcome\n" + BODY * 2, "sum to 2.*'idoutcome'"),
+        (
+            "Title\n\n" + CLEAN.replace("fix,good", "fix,god"),
+            "'god' on line 6.*Did you mean 'good'.*terminal",
+        ),
+        (CLEAN.replace("-7", ""), "cost on line 4 .* is blank"),
+        (CLEAN.replace("-7", "#REF!"), "line 4 .*#REF!"),
+        (CLEAN.replace("-7", "inf"), "line 4 .*not a finite number"),
+        (CLEAN.replace("2.5", "2,5"), "more cells than column names on line 5"),
+        (CLEAN.replace("worn,run", "worn,Run"), "'Run' .line 5.*letter case"),
+        (CLEAN.replace("fix,good", "fix,"), "next_state is blank on line 4"),
+        (CLEAN.replace("worn,fix", 'worn,"fix\nit"').replace("2.5", "x"), "line 6"),
+        ("state;action;next_state;probability;cost\na;x;a;1;1.200\n", "'1.200'.*decimal="),
+        (EUROPEAN.replace("2,5", "2.5"), "line 5 .*'2.5'"),
+        (CLEAN.replace("next_state", "to"), "no 'next_state' column.*columns="),
+        (HEADER + "\n", "no rows"),
+        ("", "empty"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_by_line(write, text, message):
+    with pytest.raises(ModelError, match=message):
+        lpmdp.read_csv(write(text), discount=0.9)
+
+
+def test_labels_stay_as_written(write):
+    text = CLEAN.replace("good", "NA").replace("worn", "007").replace("fix", "None")
+    assert lpmdp.read_csv(write(text), discount=0.9).pairs == (
+        ("NA", "run"),
+        ("007", "run"),
+        ("007", "None"),
+    )
+
+
+def test_numbering_from_one_and_a_terminal_state(write):
+    text = "from,action,to,probability,reward\n2,1,3,1,4\n1,1,2,0.5,1\n1,1,2,0.5,3\n"
+    mdp = lpmdp.read_csv(
+        write(text), discount=1, terminal=["3"], columns={"from": "state", "to": "next_state"}
+    )
+    assert dict(zip(mdp.states, lpmdp.solve(mdp).values, strict=True)) == {1: 6, 2: 4, 3: 0}
+
+
+def test_repeated_transitions_add_up_and_are_sampled_apart(write):
+    mdp = lpmdp.read_csv(
+        write("state,action,next_state,probability,reward\ns,a,s,.25,-4\ns,a,s,.75,8\n"), discount=0
+    )
+    assert lpmdp.solve(mdp).objective == 5
+    seen = lpmdp.learn(mdp, samples=20_000, rng=0).observations
+    assert seen.variance[0] == pytest.approx((seen.mean[0] + 4) * (8 - seen.mean[0]), rel=1e-4)
+    assert seen.mean[0] == pytest.approx(5, abs=0.15)
+
+
+def test_other_encodings_must_be_named(write):
+    path = write(CLEAN.replace("worn", "usé"), encoding="cp1252")
+    with pytest.raises(ModelError, match="UTF-8.*encoding="):
+        lpmdp.read_csv(path, discount=0.9)
+    assert lpmdp.read_csv(path, discount=0.9, encoding="cp1252").states == ("good", "usé")
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize(
+    "mdp",
+    [
+        lpmdp.envs.gambler(6),
+        lpmdp.envs.grid_world(2),
+        *map(lpmdp.from_gymnasium, ["Blackjack-v1", "FrozenLake-v1", "CliffWalkingSlippery-v1"]),
+    ],
+)
+def test_frames_and_graphs_round_trip(mdp, known):
+    mdp = mdp if known else mdp.without_costs()
+    assert_same_model(lpmdp.from_frame(mdp.to_frame(), discount=mdp.discount, sense=mdp.sense), mdp)
+    again = lpmdp.from_networkx(lpmdp.to_networkx(mdp), discount=mdp.discount)
+    assert set(again.pairs) == set(mdp.pairs)
+    if known:
+        assert lpmdp.solve(again).objective == pytest.approx(lpmdp.solve(mdp).objective, abs=2e-6)
+
+
+@pytest.mark.parametrize("mdp", [lpmdp.envs.gambler(6), lpmdp.from_gymnasium("FrozenLake-v1")])
+def test_files_round_trip(mdp, write):
+    assert_same_model(
+        lpmdp.read_csv(write(mdp.to_frame().to_csv(index=False)), discount=mdp.discount), mdp
+    )
+
+
+LOG = "Log\nDate;State;Action;Cost;Note\n1.2.24;good;run;1,5;\n2.2.24; Good ;RUN;2,5;late\n3.2.24;worn;fix;7;\n"
+
+
+def test_a_log(write):
+    mdp = lpmdp.read_csv(write(CLEAN), discount=0.9)
+    seen = lpmdp.read_observations(write(LOG), mdp)
+    assert (seen.count.tolist(), seen.mean[0], seen.unseen) == ([2, 0, 1], 2, (("worn", "run"),))
+    frame = pd.DataFrame({"state": ["good"], "action": ["run"], "paid": [3]})
+    assert lpmdp.read_observations(frame, mdp, columns={"paid": "cost"}).mean[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LOG.replace("worn;fix", "good;fix"), "line 5.*'fix' is not available in state 'good'"),
+        (LOG.replace("worn", "wron"), "line 5.*Did you mean 'worn'"),
+        (LOG.replace(";7;", ";70;"), "line 5.*outside value_range"),
+        (LOG.replace("Cost", "Reward"), "sense='reward'"),
+    ],
+)
+def test_bad_logs_are_refused(write, text, message):
+    mdp = lpmdp.read_csv(write(CLEAN), discount=0.9)
+    with pytest.raises(ModelError, match=message):
+        lpmdp.read_observations(write(text), mdp, value_range=(0, 10))

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+import lpmdp
+from lpmdp import ModelError, Policy
+
+RING = lpmdp.envs.ring()
+BEST = {1: "clockwise", 2: "anticlockwise", 3: "clockwise"}
+
+
+@pytest.mark.parametrize("given", [BEST, BEST.get, list(BEST.values())])
+def test_every_spelling_gives_the_same_policy(given):
+    assert Policy(RING, given) == lpmdp.solve(RING).policy
+
+
+def test_a_policy_carries_over_by_label():
+    reordered = lpmdp.from_frame(RING.to_frame()[::-1], discount=0.9)
+    assert reordered.actions != RING.actions
+    assert lpmdp.regret(reordered, Policy(RING, BEST)) == 0
+    mixed = Policy(RING, probabilities=[0.2, 0.8] * 3)
+    assert lpmdp.evaluate(reordered, mixed) == pytest.approx(lpmdp.evaluate(RING, mixed))
+
+
+def test_sampling_follows_the_probabilities():
+    policy, rng = Policy(RING, probabilities=[0.2, 0.8] * 3), np.random.default_rng(0)
+    share = np.mean([policy.sample(1, rng) == "clockwise" for _ in range(2000)])
+    assert share == pytest.approx(0.8, abs=4 * (0.16 / 2000) ** 0.5)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"actions": {1: "clockwise"}}, "no action for state 2"),
+        ({"actions": lambda s: "clockwize"}, "Did you mean 'clockwise'"),
+        ({"actions": ["clockwise"]}, "each of the 3 states"),
+        ({"probabilities": [0.5] * 5 + [0.4]}, "state 3 sum to 0.9"),
+    ],
+)
+def test_bad_policies_are_refused(given, message):
+    with pytest.raises(ModelError, match=message):
+        Policy(RING, **given)
+
+
+def test_displays_are_small_and_escaped():
+    size = 20_000
+    labels = [f"<script>{i}" for i in range(size)]
+    rows = lpmdp.occupancy_lp(lpmdp.envs.forest(size)).A_eq.T[::2] * 0
+    mdp = lpmdp.from_pairs(
+        rows,
+        range(size),
+        [0] * size,
+        costs=np.ones(size),
+        ending=np.ones(size),
+        discount=1,
+        states=labels,
+    )
+    solution, seen = lpmdp.solve(mdp), lpmdp.Observations(mdp)
+    for thing in (
+        mdp,
+        solution,
+        solution.policy,
+        seen,
+        lpmdp.certify(mdp, solution.policy, seen),
+        lpmdp.solve_finite_horizon(mdp, 2),
+    ):
+        html = thing._repr_html_()
+        assert "<script>" not in html
+        assert "&lt;script&gt;" in html
+        assert len(html) < 3000
+        assert len(repr(thing)) < 200
