@@ -46,11 +46,13 @@ def main() -> None:
     live = [lpmdp.learn(dealt, "two-timescale", samples=3e5, env=env, rng=seed) for seed in SEEDS]
     regrets = [lpmdp.regret(dealt, learned.policy) for learned in live]
     print(
-        f"Two-timescale on live Blackjack-v1, 3e5 steps: mean {np.mean(regrets):.2g}, worst {max(regrets):.2g}"
+        f"Two-timescale on live Blackjack-v1, 3e5 steps: "
+        f"mean {np.mean(regrets):.2g}, worst {max(regrets):.2g}"
     )
     for tolerance in (0.01, 0.001):
         learner = lpmdp.Adaptive(tolerance, value_range=(-1, 1))
         used = [lpmdp.learn(cards, learner, samples=1e8, rng=seed).samples for seed in SEEDS]
         print(
-            f"Samples to certify Blackjack to {tolerance}: mean {np.mean(used):.2g}, worst {max(used):.2g}"
+            f"Samples to certify Blackjack to {tolerance}: "
+            f"mean {np.mean(used):.2g}, worst {max(used):.2g}"
         )

@@ -35,5 +35,5 @@ def main() -> None:
     size, peak, building, solving = isolated(million_states)
     print(
         f"\nA million states: arrays of {megabytes(size)}; built in {seconds(building)} and solved "
-        f"in {seconds(solving)}, with a peak of {peak / size:.2f}× the arrays, the caller's included."
+        f"in {seconds(solving)}, with a peak of {peak / size:.2f}× the arrays, counting them."
     )

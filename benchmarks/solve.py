@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from itertools import pairwise
 from statistics import geometric_mean, median
 
 import numpy as np
@@ -53,7 +54,7 @@ def with_mdpsolver(algorithm: str, update: str, arrays: Arrays):
 
     def nested(flat: np.ndarray) -> list:
         items, cuts = flat.tolist(), matrix.indptr.tolist()
-        rows = [items[a:b] for a, b in zip(cuts, cuts[1:])]
+        rows = [items[a:b] for a, b in pairwise(cuts)]
         return [rows[i : i + width] for i in range(0, len(rows), width)]
 
     model = mdpsolver.model()

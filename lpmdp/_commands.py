@@ -54,19 +54,20 @@ def in_flags(message: str) -> str:
 def _model(options: Namespace, discount_if_none: float | None = None) -> MDP:
     name, path, discount = options.model, Path(options.model), options.discount
     if path.is_file() and not (is_zipfile(path) or path.suffix.lower() == ".lpmdp"):
-        if discount is None and discount_if_none is None:
+        if (discount := discount_if_none if discount is None else discount) is None:
             raise ModelError(
                 f"{path.name} does not state a discount; give one, such as --discount 0.95."
             )
         return lpmdp.read_csv(
             path,
-            discount=discount_if_none if discount is None else discount,
+            discount=discount,
             terminal=options.terminal,
             sense=options.sense,
             **_reading(options, ("cost", "reward") if getattr(options, "log", None) else ()),
         )
     if options.terminal or options.sense:
         raise ModelError("--terminal and --sense are for CSV files; leave them out.")
+    mdp: MDP
     if path.is_file():
         if not isinstance(mdp := lpmdp.load(path), MDP):
             raise ModelError(f"{path.name} holds a {type(mdp).__name__}; give a saved model.")
@@ -163,7 +164,7 @@ def _solve_from_log(options: Namespace, mdp: MDP) -> Report:
     }
     data, text = _report(options, mdp, facts, solution.policy, solution.to_frame())
     if proof.approximate:
-        text += "\n\nThe bound takes the noise to be Gaussian; --value-range or --noise-sd makes it strict."
+        text += "\n\nThe bound assumes Gaussian noise unless you give --value-range."
     text += (
         f"\n\nMeasure next:\n{_printed(plan)}" if len(plan) else "\n\nThe policy is proved optimal."
     )

@@ -35,7 +35,7 @@ def _mapping(text: str) -> tuple[str, str]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    model = argparse.ArgumentParser(add_help=False)
+    model = _Parser(add_help=False)
     add = model.add_argument
     add(
         "model",
@@ -64,9 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, if it is ambiguous"
     )
-    chance = argparse.ArgumentParser(add_help=False)
+    chance = _Parser(add_help=False)
     chance.add_argument("--seed", type=_count, help="the same seed gives the same result")
-    budget = argparse.ArgumentParser(add_help=False)
+    budget = _Parser(add_help=False)
     budget.add_argument("--samples", type=_count, default=2_000_000, help="default: 2e6")
 
     parser = _Parser(prog="lpmdp", description=lpmdp.__doc__)

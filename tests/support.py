@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import daqp
 import numpy as np
 import piqp
 from hypothesis import strategies as st
@@ -51,15 +52,30 @@ def brute_force(rows, costs, discount):
     )
 
 
-def qp_projection(y, flow, inflow, rows=None, bounds=None):
+def qp_projection(y, flow, inflow, rows=(), bounds=()):
+    """By DAQP, an active-set solver, which is exact but dense."""
+    size, matrix = len(y), np.vstack([flow.toarray(), *rows])
+    upper = np.concatenate([np.full(size, 1e30), inflow, bounds])
+    lower = np.concatenate([np.zeros(size), inflow, np.full(len(bounds), -1e30)])
+    kinds = np.repeat([0, 5, 0], [size, len(inflow), len(bounds)]).astype(np.int32)
+    x, _, status, _ = daqp.solve(np.eye(size), -y, matrix, upper, lower, kinds, primal_tol=1e-11)
+    assert status > 0
+    # Its equalities are only as exact as AAᵀ's condition allows, so refine them on the support.
+    free = x > 1e-10
+    x[~free] = 0
+    tight = matrix[np.abs(matrix @ x - upper[size:]) < 1e-6]
+    for _ in range(2):
+        miss = upper[size:][np.abs(matrix @ x - upper[size:]) < 1e-6] - tight @ x
+        x[free] += np.linalg.lstsq(tight[:, free], miss)[0]
+    return x
+
+
+def sparse_qp_projection(y, flow, inflow):
     solver = piqp.SparseSolver()
     solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-12
     solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-15
-    limits = {} if rows is None else {"G": sparse.csc_matrix(rows), "h_u": np.array(bounds)}
     identity = sparse.csc_matrix(sparse.eye(len(y)))
-    solver.setup(
-        identity, -y, sparse.csc_matrix(flow), inflow.copy(), x_l=np.zeros(len(y)), **limits
-    )
+    solver.setup(identity, -y, sparse.csc_matrix(flow), inflow.copy(), x_l=np.zeros(len(y)))
     solver.solve()
     return solver.result.x.copy()
 

@@ -81,8 +81,10 @@ def test_it_works_with_nowhere_to_cache(tmp_path):
 
 
 LONG_CALLS = {
-    "sweeps": "m = lpmdp.envs.grid_world(400, discount=0.9999); f = lambda: lpmdp.solve(m, 'value-iteration')",
-    "factorising": "m = lpmdp.envs.tandem_queue(350); f = lambda: lpmdp.solve(m, 'policy-iteration')",
+    "sweeps": "m = lpmdp.envs.grid_world(400, discount=0.9999)\n"
+    "f = lambda: lpmdp.solve(m, 'value-iteration')",
+    "factorising": "m = lpmdp.envs.tandem_queue(350)\n"
+    "f = lambda: lpmdp.solve(m, 'policy-iteration')",
     "highs": "m = garnet(10**4, 10, 10, 0.99).build(); f = lambda: lpmdp.solve(m, 'lp')",
     "learning": "m = garnet(10**5, 5, 5, 0.95).build(); f = lambda: lpmdp.learn(m, samples=2e8)",
 }

@@ -1,4 +1,4 @@
-"""Reading a table's cells as labels, numbers and flags. Work is done once for each distinct cell."""
+"""A table's cells as labels, numbers and flags. Each distinct cell is read once."""
 
 import re
 import unicodedata

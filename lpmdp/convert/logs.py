@@ -70,7 +70,7 @@ def read_observations(
 
 
 def _matched(table: Table, labels: Labels) -> Ints:
-    """Each row's position among the model's labels: by value, else by text, else by its skeleton."""
+    """Each row's position among the model's labels: by value, else text, else skeleton."""
     codes, cells = label_cells(table, labels.kind)
     found = [labels.find(cell) for cell in cells]
     for spelling in (str, lambda label: skeleton(str(label))):

@@ -61,9 +61,10 @@ _PLAIN_FIELDS = {
 
 
 def save(path: FilePath, thing: object) -> None:
-    """Save a model, policy, result, certificate or observations. Any old file stays until it is done.
+    """Save a model, policy, result, certificate or observations.
 
-    Labels can be None, booleans, numbers, text, bytes, dates, and tuples or frozensets of these.
+    Any old file stays until the new one is whole. Labels can be None, booleans, numbers, text,
+    bytes, dates, and tuples or frozensets of these.
 
     Examples
     --------

@@ -91,8 +91,8 @@ class Schema:
                 found = listing(map(repr, names), len(names), 12, ", ")
                 spare = (name for i, name in enumerate(names) if i not in roles)
                 raise ModelError(
-                    f"{source} has no {role!r} column; its columns are {found}.{nearest(role, spare)} "
-                    f"Rename one, or map it with columns={{'its name': {role!r}}}."
+                    f"{source} has no {role!r} column; its columns are {found}."
+                    f"{nearest(role, spare)} Rename one, or map it with columns={{'its name': {role!r}}}."
                 )
         if {"cost", "reward"} <= set(roles.values()):
             raise ModelError(f"{source} has both a cost and a reward column; keep one.")
@@ -138,7 +138,8 @@ def file_table(path: FilePath, schema: Schema, encoding: str, decimal: str | Non
 
     # With a comma between cells, 1.200 can only have a decimal point, so pandas may read it.
     plain = separator == "," and decimal != ","
-    kinds = {i: "category" for i in range(width + 1) if not (plain and roles.get(i) in _NUMERIC)}
+    # The other cells stay text. As categories, pandas would turn 007 into 7.
+    kinds = {i: object for i in range(width + 1) if not (plain and roles.get(i) in _NUMERIC)}
     try:
         # The first line gives every row one spare cell, to catch those with too many.
         frame = pd.read_csv(
@@ -166,8 +167,9 @@ def file_table(path: FilePath, schema: Schema, encoding: str, decimal: str | Non
     if len(spill := np.flatnonzero(frame[width].notna())) or not isinstance(
         frame.index, pd.RangeIndex
     ):
+        place = locate(int(spill[0]) if len(spill) else 0)
         raise ModelError(
-            f"There are more cells than column names on {locate(int(spill[0]) if len(spill) else 0)}. "
+            f"There are more cells than column names on {place}. "
             f"If a number has a decimal comma or a label holds a {separator!r}, put it in quotes."
         )
     empty = frame[next(iter(roles))].isna().to_numpy()

@@ -32,7 +32,7 @@ def read_csv(
     encoding: str = "utf-8",
     decimal: str | None = None,
 ) -> MDP:
-    """A model from a file with the columns state, action, next_state, probability, and cost or reward.
+    """A model from a file with columns state, action, next_state, probability, cost or reward.
 
     Leave out the last column if costs are unknown. Repeated transitions add up. The separator, a
     title above the header, empty rows, decimal commas and percentages are recognised; what is
@@ -119,8 +119,8 @@ def _from_table(
     advice = ""
     if table.unused:
         advice = (
-            f" Nothing was made of the column {', '.join(map(repr, table.unused[:5]))}: if it tells "
-            f"several models apart, keep the rows of one."
+            f" Nothing was made of the column {', '.join(map(repr, table.unused[:5]))}: "
+            f"if it tells several models apart, keep the rows of one."
         )
     setting = Setting(
         states,
@@ -179,12 +179,12 @@ def _refuse_slips(
         for position, label in enumerate(labels.labels if isinstance(labels[0], str) else ()):
             twin = seen.setdefault(skeleton(label), position)
             if twin != position and not distinct(twin, position):
-                places = [
-                    f"{labels[p]!r} ({table.where(int(np.argmax(np.any(np.equal(rows, p), axis=0))))})"
+                one, other = (
+                    f"{labels[p]!r} ({table.where(int(np.equal(rows, p).any(axis=0).argmax()))})"
                     for p in (twin, position)
-                ]
+                )
                 raise ModelError(
-                    f"The {labels.kind}s {' and '.join(places)} differ only in letter case, spacing "
+                    f"The {labels.kind}s {one} and {other} differ only in letter case, spacing "
                     f"or punctuation. Spell them alike, or give them clearly different names."
                 )
 

@@ -77,8 +77,8 @@ def tandem_queue(places: int = 10, *, arrival: float = 0.25, discount: float = 0
     speeds, prices = np.array([0.1, 0.25, 0.37]), np.array([0.0, 0.05, 0.25])
     size = places + 1
     one, two, speed_one, speed_two, event = np.indices((size, size, 3, 3, 4)).reshape(5, -1)
-    chances = [arrival, speeds[speed_one], speeds[speed_two]]
-    probability = np.choose(event, [*chances, np.maximum(1 - sum(chances), 0)])
+    idle = np.maximum(1 - arrival - speeds[speed_one] - speeds[speed_two], 0)
+    probability = np.choose(event, [arrival, speeds[speed_one], speeds[speed_two], idle])
     arrives = (event == 0) & (one < places)
     moves = (event == 1) & (one > 0) & (two < places)
     leaves = (event == 2) & (two > 0)

@@ -47,7 +47,8 @@ def _improve(
                 for k in range(rows.start[pair], rows.start[pair + 1]):
                     ahead += rows.value[k] * values[rows.column[k]]
             q_value = costs[pair] + discount * ahead
-            if q_value < best - tie:  # the first of actions that differ only by rounding wins
+            # Of actions that differ only by rounding, the first wins.
+            if q_value + 2 * EPSILON * abs(q_value) < best - tie:
                 chosen = pair
             best = min(best, q_value)
         change = best - values[state]

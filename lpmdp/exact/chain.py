@@ -96,7 +96,7 @@ class Chain:
         """The long-run share of steps in each state, if every ending is followed by a new start."""
         shares = self._dynamics.total(self.long_run(start))
         shares = shares if shares.any() else np.maximum(self._transient_visits(start), 0.0)
-        return shares / shares.sum()
+        return np.asarray(shares / shares.sum())
 
     def _by_pair(self, visits: Floats, reached: Bools) -> Floats:
         occupancy: Floats = self.mix.T @ np.where(reached, np.maximum(visits, 0.0), 0.0)

@@ -1,4 +1,4 @@
-"""The best policy under side constraints, for any criterion whose cost is linear in an occupancy."""
+"""The best policy under side constraints, for the discounted or the average cost."""
 
 from typing import NamedTuple, Protocol
 
@@ -14,7 +14,7 @@ from lpmdp.model.constraint import Limits
 from lpmdp.model.graph import OTHER_CRITERIA, is_bounded, require_way_to_end
 from lpmdp.model.mdp import MDP
 
-# HiGHS takes about a second on a random model with this many transitions, and a minute at ten times.
+# Past this size HiGHS slows sharply on random models, whose bases fill in.
 HIGHS_TRANSITIONS = 10_000
 _FEASIBLE = 1e-9
 
@@ -179,7 +179,7 @@ class _Columns:
             # Early prices are rough, so there is no point in solving for them exactly.
             accuracy = max(target / 10, min(gap / 100, 1000 * target))
             choice, value = self._criterion.best(self._costs + multipliers @ self._rows, accuracy)
-            if (bound := value - multipliers @ self._bounds) > lower:
+            if (bound := value - float(multipliers @ self._bounds)) > lower:
                 lower, prices = bound, multipliers
             gap = upper - lower
             if not self._add(choice):

@@ -60,7 +60,7 @@ def optimal_pairs(mdp: MDP) -> Bools:
 
 
 def tied_pairs(dynamics: Dynamics, costs: Floats, values: Floats, slack: float) -> Bools:
-    """The pairs within `slack` of their state's best. At discount 1, standing still is never best."""
+    """The pairs within `slack` of their state's best. At discount 1, a sure loop never is."""
     q_values = dynamics.lookahead(costs, values)
     if dynamics.discount == 1:
         q_values[np.diff(dynamics.flow_columns().indptr) == 0] = np.inf

@@ -118,7 +118,9 @@ def solve_finite_horizon(
     terminal_values: PerState | None = None,
     max_bytes: float = 2**32,
 ) -> HorizonSolution:
-    """The best policy for each of `horizon` periods, by backward induction with the model's discount.
+    """The best policy for each of `horizon` periods, by backward induction.
+
+    The model's discount applies.
 
     Parameters
     ----------

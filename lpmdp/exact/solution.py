@@ -91,7 +91,7 @@ class Solution(Result):
 
     @cached_property
     def q_values(self) -> Floats:
-        """For each of `mdp.pairs`, the value of taking that action and then following the policy."""
+        """For each of `mdp.pairs`, the value of taking it and then following the policy."""
         mdp = self.policy._mdp
         return read_only(
             mdp._signed(mdp._dynamics.lookahead(self._costs, mdp._signed(self.values)))

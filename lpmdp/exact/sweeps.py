@@ -1,4 +1,4 @@
-"""Value iteration and its faster relatives. Each yields its sweeps, and the caller says when to stop."""
+"""Value iteration and its faster relatives. The caller says when to stop."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -49,8 +49,8 @@ def goal_sweeps(
 ) -> tuple[Floats, int]:
     """In-place sweeps outwards from where episodes end. Returns the values and the sweeps made.
 
-    `values` must be pessimistic: each state then heeds the neighbour that was just updated, and news
-    of the goal crosses the whole model in one sweep.
+    `values` must be pessimistic: each state then heeds the neighbour that was just updated, and
+    news of the goal crosses the whole model in one sweep.
     """
     order = np.argsort(steps_to_end, kind="stable")
     ordered = _reordered(bellman.dynamics, bellman.costs, order)

@@ -36,7 +36,8 @@ class ModelEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
         mdp = self.mdp
-        if not self.action_space.contains(action):
+        resting = action is None and mdp._dynamics.terminal[self._state]
+        if not (resting or self.action_space.contains(action)):
             raise ModelError(
                 f"The action is {action!r}; give its position in mdp.actions, "
                 f"from 0 to {len(mdp.actions) - 1}."

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import BlackjackEnv, CliffWalkingEnv, FrozenLakeEnv
 
@@ -104,9 +105,9 @@ def _read(env: Any) -> MDP:
             _layout=mdp._layout if isinstance(mdp._layout, Grid) else None,
             _openings=(),
         )
-    if isinstance(env, BlackjackEnv) and not hasattr(env, "P"):
-        if type(env).step is BlackjackEnv.step and type(env).reset is BlackjackEnv.reset:
-            return gymnasium_blackjack(bool(env.sab), bool(env.natural), 1.0)
+    rules = type(env).step, type(env).reset
+    if rules == (BlackjackEnv.step, BlackjackEnv.reset):
+        return gymnasium_blackjack(bool(env.sab), bool(env.natural), 1.0)
     if not hasattr(env, "P"):
         for kind, space in (("observations", env.observation_space), ("actions", env.action_space)):
             if isinstance(space, spaces.Box):
@@ -161,7 +162,7 @@ def _from_table(env: Any) -> MDP:
 
 def _layout(env: Any) -> Grid | None:
     if isinstance(env, FrozenLakeEnv):
-        cells = tuple(b"".join(row).decode().replace("F", ".") for row in env.desc)
+        cells = tuple("".join(row).replace("F", ".") for row in np.asarray(env.desc, dtype=str))
         return Grid(cells, ((0, -1), (1, 0), (0, 1), (-1, 0)))
     if isinstance(env, CliffWalkingEnv):
         rows, columns = env.shape

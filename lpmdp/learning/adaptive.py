@@ -83,7 +83,7 @@ class AdaptiveRun:
             warn(
                 f"The budget of {task.samples:,} samples ran out before the tolerance "
                 f"{self._tolerance:g} was proved. The regret is at most "
-                f"{self.certificate.regret_bound:.3g}; learn again with these observations to go on."
+                f"{self.certificate.regret_bound:.3g}; pass these observations in to go on."
             )
         return proved
 

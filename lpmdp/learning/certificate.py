@@ -24,7 +24,7 @@ _BLOCK_ENTRIES = 2_000_000
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Certificate:
-    """With probability `confidence`, the policy's regret from `mdp.start` is at most `regret_bound`.
+    """With probability `confidence`, the regret from `mdp.start` is at most `regret_bound`.
 
     Attributes
     ----------
@@ -126,7 +126,7 @@ def assess(
         confidence=assumptions.confidence,
         approximate=assumptions.approximate,
         samples=int(observations.count.sum()),
-        unbounded=tuple(map(mdp._pair_labels, np.flatnonzero(unbounded))),
+        unbounded=tuple(map(mdp._pair_labels, np.flatnonzero(unbounded).tolist())),
     )
     return certificate, parts
 

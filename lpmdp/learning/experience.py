@@ -1,4 +1,4 @@
-"""The seam between trajectory learners and their two sources: a simulation or a live environment."""
+"""The seam between trajectory learners and their experience, and its simulated side."""
 
 from typing import NamedTuple, Protocol
 

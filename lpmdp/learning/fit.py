@@ -60,7 +60,7 @@ def fit(
     allowed[missing] = 0.0
     if (state := first(dynamics.total(allowed) == 0)) is not None:
         raise ModelError(
-            f"No action of state {mdp._states[state]!r} was ever observed, so the unseen ones cannot "
+            f"No action of state {mdp._states[state]!r} was ever observed, so they cannot all "
             f"be avoided. Measure one, or give their {mdp.sense} as unseen=."
         )
     kept = np.flatnonzero(allowed)

@@ -77,7 +77,7 @@ def _check_range(
 ) -> None:
     mdp, tally = observations._mdp, observations._tally
     outside = (tally.lowest < low) | (tally.highest > high)
-    if (pair := first(mdp._dynamics.zero_if_terminal(1.0 * outside) > 0)) is not None:
+    if (pair := first(mdp._dynamics.zero_if_terminal(outside.astype(float)) > 0)) is not None:
         value = mdp._signed(tally.lowest if tally.lowest[pair] < low else tally.highest)[pair]
         raise ModelError(
             f"A {mdp.sense} of {value:g} was observed for {mdp._name_pairs([pair])}, outside "
@@ -87,7 +87,7 @@ def _check_range(
 
 def _sub_gaussian(count: Floats, risk: float) -> Floats:
     """Robbins's normal mixture, for unit variance."""
-    return np.sqrt((count + 1) * (np.log(count + 1) - 2 * np.log(risk))) / count
+    return np.asarray(np.sqrt((count + 1) * (np.log(count + 1) - 2 * np.log(risk))) / count)
 
 
 def _student(count: Floats, squares: Floats, risk: float) -> Floats:

@@ -136,7 +136,7 @@ def _check_fit(
     name = type(learner).__name__
     if env is not None and not isinstance(learner, _WALKERS):
         raise ModelError(
-            f"{name} draws independent pairs, which a live environment cannot give. Leave env= out, "
+            f"{name} draws independent pairs, which a live environment cannot give. Drop env=, "
             f"or use 'two-timescale', 'markov-psgd', 'actor-critic' or 'q-learning'."
         )
     if env is not None and sampler is not None:

@@ -64,7 +64,7 @@ class _Run(GradientRun):
         visits = chain.system.solve(self._explorer.experience.restarts, transposed=True)
         self._iterative = chain.system.iterate
         occupancy = self._dynamics.zero_if_terminal(behaviour * self._dynamics.spread(visits))
-        return occupancy / occupancy.sum()
+        return np.asarray(occupancy / occupancy.sum())
 
     def step(self) -> None:
         dynamics, seen = self._dynamics, self._task.observations

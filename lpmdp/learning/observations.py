@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Tally(NamedTuple):
     """Per-pair statistics, in costs. An unseen pair has mean 0."""
 
-    count: Ints
+    count: Ints  # type: ignore[assignment]
     mean: Floats
     squares: Floats  # Σ (cost - mean)²
     lowest: Floats
@@ -53,7 +53,7 @@ class Observations:
         )
 
     def add(self, states: Iterable[Any], actions: Iterable[Any], values: ArrayLike) -> None:
-        """Record one value for each state and action, in the model's sign. All or none are added."""
+        """Record one value for each state and action, in the model's sign: all or none."""
         mdp = self._mdp
         if np.ndim(numbers := as_floats("values", values)) == 0:
             states, actions, numbers = [states], [actions], numbers[None]
@@ -105,7 +105,7 @@ class Observations:
 
     def _unseen_pairs(self) -> Ints:
         live = self._mdp._dynamics.live_pairs
-        return live[self._tally.count[live] == 0]
+        return np.extract(self.count[live] == 0, live)
 
     def _estimates(self, unseen: float | None = None) -> Floats:
         """Mean costs. Unseen pairs get `unseen`, or else the mean of everything seen."""

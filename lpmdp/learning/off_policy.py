@@ -125,7 +125,9 @@ def evaluate_off_policy(
     --------
     >>> ring = lpmdp.envs.ring(discount=0.5)
     >>> best = lpmdp.solve(ring)
-    >>> fitted = lpmdp.evaluate_off_policy(ring, best.policy, features=np.eye(3), samples=200_000, rng=0)
+    >>> fitted = lpmdp.evaluate_off_policy(
+    ...     ring, best.policy, features=np.eye(3), samples=200_000, rng=0
+    ... )
     >>> np.allclose(fitted.values, best.values, atol=0.2)
     True
     """
@@ -202,6 +204,6 @@ def _projected_errors(
         [chain.mix @ mdp._known_costs("errors"), mdp.discount * (chain.matrix @ phi) - phi]
     )
     projected = root * phi @ np.linalg.lstsq(root * phi, root * system)[0]
-    small = np.linalg.qr(projected, mode="r")
+    small = np.asarray(np.linalg.qr(projected, mode="r"))
     errors: Floats = np.linalg.norm(small[:, :1] + small[:, 1:] @ path.T, axis=0)
     return errors

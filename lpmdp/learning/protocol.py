@@ -51,7 +51,7 @@ class Task:
         return self.samples - self._used
 
     def sample(self, states: Iterable[Any], actions: Iterable[Any]) -> Floats:
-        """One cost or reward for each state and action. It is charged to the budget and recorded."""
+        """One cost or reward for each state and action, charged to the budget and recorded."""
         return self.mdp._signed(self._measure(labelled_pairs(self.mdp, states, actions)))
 
     def _measure(self, pairs: Ints) -> Floats:

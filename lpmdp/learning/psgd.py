@@ -107,4 +107,4 @@ def _sampling_shares(mdp: MDP, sampling: Any) -> Floats:
             f"sampling is {shares[bad]:g} for {mdp._name_pairs([int(live[bad])])}. Make it "
             f"positive, or that pair's cost is never learned."
         )
-    return shares / shares.sum()
+    return np.asarray(shares / shares.sum())

@@ -31,7 +31,7 @@ def suggest(
     """How to spend `samples` more measurements so that a policy's certificate tightens most.
 
     Pairs never seen get one each first. The rest go by each pair's part in the regret bound.
-    `policy` is by default the best for the estimates, and the other arguments are those of `certify`.
+    `policy` is by default the best for the estimates. The other arguments are those of `certify`.
 
     Returns
     -------
@@ -68,6 +68,6 @@ def suggest(
 def apportion(shares: Floats, total: int) -> Ints:
     """Whole numbers in proportion to `shares` that add up to `total`, by largest remainders."""
     exact = shares * (total / shares.sum())
-    counts = exact.astype(np.int64)
+    counts: Ints = exact.astype(np.int64)
     counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
     return counts

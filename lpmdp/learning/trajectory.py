@@ -32,7 +32,7 @@ class Explorer:
         self._task, self._exploration = task, exploration
         dynamics = task.mdp._dynamics
         self.experience: Experience = (
-            Simulation(task, 1.0 - dynamics.terminal, RESTART_CHANCE)
+            Simulation(task, (~dynamics.terminal).astype(float), RESTART_CHANCE)
             if task._env is None
             else LiveEnvironment(task)
         )
@@ -84,5 +84,5 @@ class Horizon:
 
 
 def first_values(steps: Steps, horizon: float) -> float:
-    """A start for Q in the costs' own units, so that no offset upsets it: a typical cost, paid over the horizon."""
+    """A typical cost, paid over the horizon: a start for Q that suits any units and any offset."""
     return float(np.median(steps.costs)) * horizon

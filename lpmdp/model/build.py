@@ -38,9 +38,9 @@ class Setting:
 
     def terminal_mask(self) -> Bools:
         labels = as_label_list(self.terminal)
-        if labels and all(isinstance(label, bool | np.bool_) for label in labels):
-            if len(labels) == len(self.states) and not isinstance(self.states[0], bool):
-                return np.array(labels)
+        flags = all(isinstance(label, bool | np.bool_) for label in labels)
+        if flags and len(labels) == len(self.states) > 0 and not isinstance(self.states[0], bool):
+            return np.array(labels)
         mask = np.zeros(len(self.states), dtype=bool)
         mask[self.states.positions(labels)] = True
         return mask
@@ -73,7 +73,7 @@ def model_from_pairs(
     ending: Floats,
     values: Floats | None,
 ) -> MDP:
-    """A model from one row a pair, in any order. It takes `transitions` and `ending` for its own."""
+    """A model from one row a pair, in any order. It keeps `transitions` and `ending`."""
     declared = setting.terminal_mask()
     if len(absent := _absent_states(setting, state, declared)):
         state, action = np.append(state, absent), np.append(action, [NO_ACTION] * len(absent))
@@ -296,10 +296,10 @@ def _needs_rescaling(setting: Setting, sums: Floats, name: Callable[[int], str])
             mend = "If they are percentages, write them with % or divide them by 100."
         others = f" {len(wrong) - 1:,} more pairs are off too." if len(wrong) > 1 else ""
         raise ModelError(
-            f"The probabilities of {name(wrong[0])} sum to {total:.6g}, not 1.{others} "
+            f"The probabilities of {name(int(wrong[0]))} sum to {total:.6g}, not 1.{others} "
             f"{mend}{setting.advice}"
         )
     if len(rough := np.flatnonzero(off > RESCALED_QUIETLY + 1e-12)):
-        rows = (f"{name(pair)} summed to {sums[pair]:.6g}" for pair in rough)
+        rows = (f"{name(int(pair))} summed to {sums[pair]:.6g}" for pair in rough)
         warn(f"Probabilities were rescaled to sum to 1: {listing(rows, len(rough), 3)}.")
     return bool(off.max() > 1e-15)

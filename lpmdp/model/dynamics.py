@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from lpmdp._arrays import Bools, Floats, Ints, Sparse
@@ -49,7 +51,7 @@ class Dynamics:
             return per_pair
         return np.where(self.spread(self.terminal), 0.0, per_pair)
 
-    def spread(self, per_state: Sparse) -> Sparse:
+    def spread(self, per_state: NDArray[Any]) -> NDArray[Any]:
         """Repeat each state's entry for each of its pairs."""
         return np.repeat(per_state, np.diff(self.first_pair))
 

@@ -44,8 +44,8 @@ def steps_to_end(dynamics: Dynamics, allowed: Bools | None = None) -> Floats:
 def ending_choice(dynamics: Dynamics, preferred: Bools) -> Ints:
     """A pair for each state such that every episode ends, from the preferred ones where possible.
 
-    Every state must be able to end. Each chosen pair may step closer to the end, so the policy ends;
-    among such pairs it drifts there fastest, so its episodes are not astronomically long.
+    Every state must be able to end. Each chosen pair may step closer to the end, so the policy
+    ends; among such pairs it drifts there fastest, so its episodes are not astronomically long.
     """
     steps = steps_to_end(dynamics, preferred)
     if np.isinf(steps).any():

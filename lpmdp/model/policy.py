@@ -170,7 +170,7 @@ def _chosen_pairs(mdp: MDP, actions: PolicyLike) -> Ints:
     elif callable(actions):
         labels = [actions(mdp._states[state]) for state in states]
     elif isinstance(actions, Sequence | np.ndarray) and len(actions) == dynamics.n_states:
-        labels = [actions[state] for state in states]
+        labels = [actions[state] for state in states.tolist()]
     else:
         raise ModelError(
             f"A policy is a Policy, a mapping or function from state to action, or one action for "

@@ -62,7 +62,8 @@ def empty_cholesky(columns: Sparse) -> Cholesky:
 
 
 def empty_gradients(columns: Sparse) -> Gradients:
-    packed = Rows(*(np.zeros_like(array) for array in rows_of(columns)))
+    start, row, value = rows_of(columns)
+    packed = Rows(np.zeros_like(start), np.zeros_like(row), np.zeros_like(value))
     return Gradients(packed, np.zeros((4, columns.shape[1])))
 
 

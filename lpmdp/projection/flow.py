@@ -49,7 +49,7 @@ class FlowProjection:
         return now
 
     def project(self, y: Floats) -> Floats:
-        # An interrupted kernel may still be writing to the work space, so it is kept only on success.
+        # An interrupted kernel may still be writing to the work space, so keep it only on success.
         now, self._now = self._now or self._cold_start(), None
         x = np.empty(len(y))
         if not self._newton(now, y, x, _SEARCHES):

@@ -16,7 +16,7 @@ _TINY = 1e-300
 
 
 class Crossings(NamedTuple):
-    """A matrix stored by columns, indexed by rows: which columns cross a row, and at which entry."""
+    """A matrix stored by columns, indexed by rows: which columns cross a row, and where."""
 
     start: Indices
     column: Indices
@@ -210,7 +210,7 @@ def solve_weighted(
     enough: float,
     afresh: bool,
 ) -> None:
-    """d = (A W Aᵀ)⁻¹ b. Numba drops the branch of the solver that is None, and never compiles it."""
+    """d = (A W Aᵀ)⁻¹ b. Numba never compiles the branch of the solver that is None."""
     if factor is not None:
         _solve_directly(flow, factor, weights, b, d, afresh)
     if space is not None:
@@ -224,6 +224,18 @@ def _transposed_product(flow: Rows, v: Floats, out: Floats) -> None:
         for k in range(flow.start[pair], flow.start[pair + 1]):
             total += flow.value[k] * v[flow.column[k]]
         out[pair] = total
+
+
+@kernel
+def _shift(flow: Rows, y: Floats, now: Iterate) -> float:
+    """z = y + Aᵀv. Returns the size of v."""
+    _transposed_product(flow, now.v, now.z)
+    for pair in range(len(y)):
+        now.z[pair] += y[pair]
+    size = 0.0
+    for s in range(len(now.v)):
+        size = max(size, abs(now.v[s]))
+    return size
 
 
 @kernel
@@ -307,14 +319,12 @@ def newton(
 ) -> bool:
     """Project y, starting from `now`, and return whether x holds the answer.
 
-    Full steps solve the equalities on the support exactly, as policy iteration does. That is fastest
-    but can cycle. So once `patience` of them fail to calm the support, up to `searches` more steps
-    search along the true Newton direction.
+    Full steps solve the equalities on the support exactly, as policy iteration does. That is
+    fastest but can cycle. So once `patience` of them fail to calm the support, up to `searches`
+    more steps search along the true Newton direction.
     """
     z = now.z
-    _transposed_product(flow, now.v, z)
-    for pair in range(len(z)):
-        z[pair] += y[pair]
+    latest = farthest = _shift(flow, y, now)
     unchanged, fewest, waited = 0, 2 * len(z), 0
     for step in range(100 + searches):
         # The last projection's support is a better guess than the signs of z, and is factorised.
@@ -327,6 +337,9 @@ def newton(
         # Further steps on the same support are iterative refinement, which has its limit.
         limit = max(tolerance, (4 if unchanged < 3 else 400) * EPSILON * top)
         if step > 0 and size <= limit < np.inf:
+            if farthest > 1000 * (latest + top):  # z carries the rounding of a much larger v
+                farthest, unchanged, waited = _shift(flow, y, now), 0, 0
+                continue
             for pair in range(len(z)):
                 x[pair] = max(z[pair], 0.0)
             return True
@@ -342,8 +355,11 @@ def newton(
         # z moves by increments. Recomputed from a large v, it would lose the digits of a small x.
         for pair in range(len(z)):
             z[pair] += length * now.slope[pair]
+        latest = 0.0
         for s in range(len(inflow)):
             now.v[s] += length * now.direction[s]
+            latest = max(latest, abs(now.v[s]))
+        farthest = max(farthest, latest)
     return False
 
 

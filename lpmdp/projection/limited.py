@@ -54,7 +54,7 @@ class LimitedProjection:
     ) -> tuple[Floats, Floats, Floats]:
         """Go along `change` until the dual stops rising, by regula falsi on its derivative."""
         reach = np.linalg.norm(x) + np.linalg.norm(y - x)
-        length = min(1.0, float(reach / max(np.linalg.norm(change @ self._rows), 1e-300)))
+        length = min(1.0, float(reach / (np.linalg.norm(change @ self._rows) + 1e-300)))
         first = float(excess @ change)
         low, rise, high, fall = 0.0, first, np.inf, 0.0
         for trial in range(60):

@@ -60,9 +60,9 @@ def sample_complexity(
     contraction: float = 0.9,
     tau: float | None = None,
 ) -> SampleComplexity:
-    """The iterations after which a contraction with steps n⁻ᵏ, ½ < k < 1, is within 2ε of its point.
+    """The iterations that bring a contraction with steps n⁻ᵏ, ½ < k < 1, within 2ε of its point.
 
-    With ε the `accuracy`, γ the `failure` probability, q = 2k - 1, and M for the problem's constants,
+    With ε the `accuracy`, γ the `failure` probability, q = 2k - 1, and M the problem's constant,
 
         n₀ = max{(M/ε)^(1/k), (M/εq)^(1/q), (M/ε²q)^(1/q), (M/ε)^(2/k), (M ln(1/γ)/ε²q)^(1/q),
                  (2Mk/εq)^(1/q)}

@@ -31,7 +31,7 @@ def stationary_law(transitions: ArrayLike) -> Floats:
             f"Pass one class at a time."
         )
     law = np.linalg.solve((np.eye(len(matrix)) - matrix + 1).T, np.ones(len(matrix)))
-    return np.maximum(law, 0.0)
+    return np.asarray(np.maximum(law, 0.0))
 
 
 def mean_field(transitions: ArrayLike, field: ArrayLike) -> Floats:

@@ -136,8 +136,8 @@ def lock_in_probability(
 ) -> Probability:
     """The chance that `markov_noise`, begun at the point x0 at time `start`, ends up `locked`.
 
-    `locked(x)` takes the last iterates, a row a run, and says which are at the attractor. A run that
-    diverged is not. `y0` is the chain's state for all the runs, or `y0(x, rng)` draws it.
+    `locked(x)` takes the last iterates, a row a run, and says which are at the attractor. A run
+    that diverged is not. `y0` is the chain's state for all the runs, or `y0(x, rng)` draws it.
 
     Examples
     --------

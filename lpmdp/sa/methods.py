@@ -48,7 +48,8 @@ def psgd(
 
     >>> region = sa.Polytope([[-1, -1], [-1, -2], [-1, 0], [0, -1]], [-3, -4, 0, 0])
     >>> noisy_cost = lambda x, rng: rng.normal([4, 6], 1, x.shape)
-    >>> sa.psgd(noisy_cost, [5, 5], over=region, step=sa.PowerSteps(1), iterations=500, rng=0).x.round(1)
+    >>> step = sa.PowerSteps(1)
+    >>> sa.psgd(noisy_cost, [5, 5], over=region, step=step, iterations=500, rng=0).x.round(1)
     array([2., 1.])
     """
     generator = np.random.default_rng(rng)
@@ -159,7 +160,8 @@ def bandit(
     Examples
     --------
     >>> costs = np.array([2.0, 0.0, 3.0])
-    >>> sa.bandit(lambda arm, rng: costs[arm], [0.4, 0.3, 0.3], step=0.1, iterations=99, rng=0).x
+    >>> pull = lambda arm, rng: costs[arm]
+    >>> sa.bandit(pull, [0.4, 0.3, 0.3], step=0.1, iterations=99, rng=0).x.round(1)
     array([0., 1., 0.])
     """
     generator, start = np.random.default_rng(rng), _start(x0, None)

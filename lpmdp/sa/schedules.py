@@ -231,7 +231,7 @@ def check_steps(step: Schedule, fast_step: Schedule | None = None) -> list[str]:
     >>> sa.check_steps(sa.PowerSteps(1), sa.PowerSteps(1, gamma=0.6))
     []
     >>> sa.check_steps(0.1)
-    ['The step falls too slowly: its squares have an infinite sum, so noise never dies out.']
+    ['The step falls too slowly: its squares sum to infinity, so noise never dies out.']
     """
     problems = []
     for name, schedule in (("The step", step), ("The fast step", fast_step)):
@@ -242,7 +242,7 @@ def check_steps(step: Schedule, fast_step: Schedule | None = None) -> list[str]:
             problems.append(f"{name} rises.")
         elif (power, logs) <= (0.5, 0.5):
             problems.append(
-                f"{name} falls too slowly: its squares have an infinite sum, so noise never dies out."
+                f"{name} falls too slowly: its squares sum to infinity, so noise never dies out."
             )
         elif (power, logs) > (1, 1):
             problems.append(f"{name} falls too fast: its sum is finite, so the iterate can stall.")
@@ -257,8 +257,8 @@ def separation_problem(slow: Schedule, fast: Schedule) -> str | None:
         return None
     return (
         f"These steps do not separate the timescales: the slow step falls like "
-        f"t^-{slow_decay[0]:g} and the fast step like t^-{fast_decay[0]:g}, so slow / fast does not "
-        f"tend to 0 and the fast iterate cannot keep up. Make the slow step fall faster."
+        f"t^-{slow_decay[0]:g} and the fast step like t^-{fast_decay[0]:g}, so slow / fast "
+        f"does not tend to 0 and the fast iterate cannot keep up. Make the slow step fall faster."
     )
 
 

@@ -49,7 +49,7 @@ class Comparison:
     _frame: "pd.DataFrame"
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row a learner, repeat and checkpoint, with samples, regret, seconds and optimal_share."""
+        """A row a learner, repeat and checkpoint: samples, regret, seconds and optimal_share."""
         return self._frame.copy()
 
     def summary(self) -> "pd.DataFrame":
@@ -136,7 +136,8 @@ def compare(
     Examples
     --------
     >>> learners = {"default": "psgd", "paper": lpmdp.PSGD(gradient="importance")}
-    >>> result = lpmdp.compare(lpmdp.envs.ring(), learners, samples=9000, repeats=2, rng=0, n_jobs=1)
+    >>> ring = lpmdp.envs.ring()
+    >>> result = lpmdp.compare(ring, learners, samples=9000, repeats=2, rng=0, n_jobs=1)
     >>> result.summary()["regret"].to_dict()
     {'default': 0.0, 'paper': 0.0}
     """

@@ -38,7 +38,7 @@ def run_jobs(
     )
     results, messages = [], []
     with progress_bar(len(jobs), "runs", progress) as bar:
-        # A job carries its data inside it. Dask would scatter arguments, and lose them with a worker.
+        # A job carries its own data. Dask would scatter arguments, and lose them with a worker.
         for result, said in parallel(joblib.delayed(partial(_recording, job))() for job in jobs):
             results.append(result)
             messages += said

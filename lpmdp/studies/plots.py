@@ -91,7 +91,14 @@ def policy(mdp: MDP, policy: PolicyLike, *, ax: "Axes | None" = None) -> "Axes":
 
     ax, letters = _board_axes(mdp, board, ax), boards.symbols(mdp)
     tints = [to_rgba(style.colour(i), 0.4) for i in range(len(letters))]
-    _fill(ax, board, 1.0 * actions, cmap=ListedColormap(tints), vmin=-0.5, vmax=len(letters) - 0.5)
+    _fill(
+        ax,
+        board,
+        actions.astype(float),
+        cmap=ListedColormap(tints),
+        vmin=-0.5,
+        vmax=len(letters) - 0.5,
+    )
     _letter(ax, board, lambda state: (letters[actions[state]], "black"))
     names = ["S  stick", "H  hit"] if isinstance(mdp._layout, CardTable) else letters
     handles: list[Any] = [Patch(color=tint, linewidth=0) for tint in tints]
@@ -177,7 +184,8 @@ def graph(mdp: MDP, policy: PolicyLike | None = None, *, ax: "Axes | None" = Non
         if source == target:  # a ring on the outer side of the node, clear of the arrows
             grow = 1.17 + 0.03 * (number % 4)
             ax.scatter(
-                *(grow * places[source]),
+                grow * places[source][0],
+                grow * places[source][1],
                 size * (grow - 0.85),
                 "none",
                 edgecolors=tint,

@@ -27,7 +27,7 @@ class Reproduction:
     _findings: dict[str, list[Finding]]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row a figure: as measured, its 95% interval, the paper's, and an independent reference."""
+        """A row a figure: as measured, its 95% interval, the paper's, and a reference."""
         import pandas as pd
 
         rows = [(name, *one[:-1]) for name, findings in self._findings.items() for one in findings]

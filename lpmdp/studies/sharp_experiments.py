@@ -1,4 +1,4 @@
-"""The experiments of Law, Walton and Yang, *Exponential Concentration in Stochastic Approximation*."""
+"""Law, Walton and Yang's experiments on exponential concentration."""
 
 from collections.abc import Callable
 from functools import partial
@@ -132,7 +132,7 @@ def occupancy_gap(
         learn, mdp, learner, samples=200 * window[1], checkpoints=800, rng=rng, progress=False
     )
     costs, best = occupancy_lp(mdp).c, solve(mdp, "policy-iteration").occupancy
-    histories = [run().history for _ in range(runs)]
+    histories: list[Any] = [run().history for _ in range(runs)]
     gaps = np.array([[costs @ (point.iterate - best) for point in one] for one in histories])
     return slope(
         "PSGD", histories[0].samples // 200, np.maximum(gaps.T, 0), window, paper, reference
@@ -187,7 +187,7 @@ def tail(rng: Generator) -> list[Finding]:
 def stages(rng: Generator) -> list[Finding]:
     problem, distance, accuracy = cone(0, 0), 50**0.5, 0.01
     corrected, iterations = sa.StagedSteps.for_accuracy(distance, 1, accuracy, 0.05, E=4, R=1)
-    schedules = {
+    schedules: dict[str, Any] = {
         "5(a)": corrected,
         "5(a) as printed": sa.StagedSteps(corrected.first, length=-(-corrected.length // 4)),
         "5(b), length 20": sa.GrowingStages(distance / 4, length=20),

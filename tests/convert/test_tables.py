@@ -76,6 +76,11 @@ def test_labels_stay_as_written(write):
     )
 
 
+def test_leading_zeros_keep_labels_apart(write):
+    text = CLEAN.replace("good", "7").replace("worn", "007")
+    assert lpmdp.read_csv(write(text), discount=0.9).states == ("7", "007")
+
+
 def test_numbering_from_one_and_a_terminal_state(write):
     text = "from,action,to,probability,reward\n2,1,3,1,4\n1,1,2,0.5,1\n1,1,2,0.5,3\n"
     mdp = lpmdp.read_csv(
@@ -126,7 +131,12 @@ def test_files_round_trip(mdp, write):
     )
 
 
-LOG = "Log\nDate;State;Action;Cost;Note\n1.2.24;good;run;1,5;\n2.2.24; Good ;RUN;2,5;late\n3.2.24;worn;fix;7;\n"
+LOG = """Log
+Date;State;Action;Cost;Note
+1.2.24;good;run;1,5;
+2.2.24; Good ;RUN;2,5;late
+3.2.24;worn;fix;7;
+"""
 
 
 def test_a_log(write):

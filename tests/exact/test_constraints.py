@@ -62,9 +62,11 @@ def test_shadow_prices_are_derivatives(method, seed):
 
 
 def test_a_shadow_price_has_the_users_sign():
-    at = lambda limit: lpmdp.solve(
-        lpmdp.envs.forest(), constraints=[Constraint(lambda s, a: a == "wait", limit)]
-    )  # noqa: E731
+    def at(limit):
+        return lpmdp.solve(
+            lpmdp.envs.forest(), constraints=[Constraint(lambda s, a: a == "wait", limit)]
+        )
+
     assert at(5).shadow_prices[0] == pytest.approx((at(5.01).objective - at(5).objective) / 0.01)
     assert at(5).shadow_prices[0] > 0
 

@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 import lpmdp
 from benchmarks.models import garnet
 from lpmdp import FlowPolytope, ModelError, sa
-from tests.support import qp_projection, random_model, seeds
+from tests.support import qp_projection, random_model, seeds, sparse_qp_projection
 
 both_solvers = pytest.mark.parametrize("solver", ["cholesky", "cg"])
 
@@ -34,7 +34,7 @@ def test_far_points_agree_too(solver, name, size):
     mdp = lpmdp.from_gymnasium(name)
     lp, y = lpmdp.occupancy_lp(mdp), np.random.default_rng(0).normal(0, size, len(mdp.pairs))
     assert FlowPolytope(mdp, linear_solver=solver).project(y) == pytest.approx(
-        qp_projection(y, lp.A_eq, lp.b_eq), abs=1e-7
+        sparse_qp_projection(y, lp.A_eq, lp.b_eq), abs=1e-7
     )
 
 
