@@ -92,7 +92,8 @@ class Schema:
                 spare = (name for i, name in enumerate(names) if i not in roles)
                 raise ModelError(
                     f"{source} has no {role!r} column; its columns are {found}."
-                    f"{nearest(role, spare)} Rename one, or map it with columns={{'its name': {role!r}}}."
+                    f"{nearest(role, spare)} Rename one, or map it with "
+                    f"columns={{'its name': {role!r}}}."
                 )
         if {"cost", "reward"} <= set(roles.values()):
             raise ModelError(f"{source} has both a cost and a reward column; keep one.")

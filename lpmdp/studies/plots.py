@@ -102,6 +102,9 @@ def policy(mdp: MDP, policy: PolicyLike, *, ax: "Axes | None" = None) -> "Axes":
     _letter(ax, board, lambda state: (letters[actions[state]], "black"))
     names = ["S  stick", "H  hit"] if isinstance(mdp._layout, CardTable) else letters
     handles: list[Any] = [Patch(color=tint, linewidth=0) for tint in tints]
+    for mark, meaning in (("G", "goal"), ("H", "hole"), ("C", "cliff")):
+        if any(mark in row for row in board.marks):
+            handles, names = [*handles, Patch(alpha=0)], [*names, f"{mark}  {meaning}"]
     marked = np.argwhere((board.states >= 0) & wrong[board.states])
     for row, column in marked[:_MOST_LETTERED_CELLS]:
         ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=2, zorder=3))
@@ -166,7 +169,8 @@ def graph(mdp: MDP, policy: PolicyLike | None = None, *, ax: "Axes | None" = Non
             f"Use plots.policy, or to_networkx and draw a part."
         )
     network, ax = to_networkx(mdp, policy), style.axes(ax, (6.8, 4.8))
-    places, size = nx.circular_layout(network), min(1500, 12_000 // len(network))
+    places = {state: xy[::-1] for state, xy in nx.circular_layout(network).items()}  # clockwise
+    size = min(1500, 12_000 // len(network))
     nx.draw_networkx_nodes(
         network, places, node_size=size, node_color="0.92", edgecolors="0.4", ax=ax
     )

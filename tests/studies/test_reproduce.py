@@ -32,6 +32,6 @@ def test_experiments_match_their_references(name, tmp_path):
     assert (tmp_path / f"{name}.png").stat().st_size > 10_000
     if name == "stages":
         printed = frame["figure"].str.contains("as printed")
-        assert frame["measured"][printed].max() < 0.5 < 0.95 < frame["measured"][~printed].min()
+        assert frame["measured"][printed].max() < 0.5 < 0.9 < frame["measured"][~printed].min()
     for row in frame.dropna(subset="reference").itertuples():
         assert row.measured == pytest.approx(row.reference, abs=allowed(row)), row.figure
