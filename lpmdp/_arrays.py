@@ -28,6 +28,12 @@ def first(mask: Bools) -> int | None:
     return int(mask.argmax()) if mask.any() else None
 
 
+def typical_size(values: Floats) -> float:
+    """A scale that a few huge entries, such as penalties, do not set. It is 1 for all zeros."""
+    sizes = np.abs(values[values != 0])
+    return float(max(np.median(sizes), 1e-9 * sizes.max())) if len(sizes) else 1.0
+
+
 def spans(starts: Ints, stops: Ints) -> Ints:
     """The ranges start:stop, laid end to end."""
     lengths = stops - starts

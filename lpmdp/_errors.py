@@ -11,7 +11,7 @@ from types import FrameType
 
 import numpy as np
 
-from lpmdp._arrays import Floats
+from lpmdp._arrays import Floats, Rng
 
 
 class ModelError(ValueError):
@@ -78,6 +78,15 @@ def as_number(
         interval = f" in {ends[0]}{low:g}, {high:g}{ends[1]}" if math.isfinite(low) else ""
         raise ModelError(f"{name} is {value!r}; it must be a finite number{interval}.")
     return number
+
+
+def as_generator(rng: Rng) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"rng is {rng!r}; give a whole number, at least 0, or a numpy.random.Generator."
+        ) from None
 
 
 def as_floats(name: str, values: object, shape: tuple[int, ...] | None = None) -> Floats:

@@ -1,11 +1,12 @@
 """Models from a description in Python."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from lpmdp._errors import ModelError, as_count
 from lpmdp.convert.records import Record, from_records
-from lpmdp.model.build import values_and_sense
+from lpmdp.model.build import as_label_list, values_and_sense
 from lpmdp.model.mdp import MDP
 
 
@@ -48,12 +49,15 @@ def from_function(
     sense = values_and_sense(None, None, sense)[1]
     if not isinstance(start, Mapping):
         labels = start if isinstance(start, list) else [start]
-        start = {_hashable(label, "start"): 1 / len(labels) for label in labels}
+        counts = Counter(_hashable(label, "start") for label in labels)
+        start = {label: count / len(labels) for label, count in counts.items()}
     queue, seen = list(start), set(start)
     records: list[Record] = []
     terminal = []
     for state in queue:
-        offered = list(actions(state))
+        if (offered := actions(state)) is None:
+            raise ModelError(f"actions({state!r}) gave None; give a list, empty if it is terminal.")
+        offered = as_label_list(offered)
         if not offered:
             terminal.append(state)
         for action in offered:

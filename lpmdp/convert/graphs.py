@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from lpmdp._errors import ModelError
 from lpmdp.convert.records import Record, from_records
 from lpmdp.model.build import as_label_list, values_and_sense
-from lpmdp.model.mdp import MDP, check_model
+from lpmdp.model.mdp import MDP, NO_ACTION, check_model
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import PolicyLike, as_policy
 
@@ -38,7 +38,7 @@ def to_networkx(mdp: MDP, policy: PolicyLike | None = None) -> "nx.MultiDiGraph"
     values = mdp._signed(outcomes.cost)
     for k, pair in enumerate(outcomes.pair):
         state, action = mdp.pairs[pair]
-        if action is None or (shares is not None and shares[pair] == 0):
+        if mdp._pair_action[pair] == NO_ACTION or (shares is not None and shares[pair] == 0):
             continue
         ends = bool(outcomes.next_state[k] == ENDS)
         data = {"action": action, "probability": float(outcomes.probability[k]), "ends": ends}

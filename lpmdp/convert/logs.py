@@ -65,7 +65,7 @@ def read_observations(
                 f"({low:g}, {high:g}). Correct it, or widen the range to all that can happen."
             )
     observations = Observations(mdp)
-    observations._add(pairs, mdp._signed(values))
+    observations._add_given(pairs, mdp._signed(values))
     return observations
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
-from lpmdp._arrays import Floats, Ints, Sparse
+from lpmdp._arrays import Floats, Ints, Sparse, typical_size
 from lpmdp._errors import ModelError, warn
 from lpmdp.exact.bellman import Bellman
 from lpmdp.exact.chain import Chain
@@ -20,7 +20,7 @@ from lpmdp.model.constraint import Constraint, as_limits
 from lpmdp.model.mdp import MDP, check_model
 from lpmdp.model.policy import Policy
 
-_TOLERANCE = 1e-7  # of the largest cost
+_TOLERANCE = 1e-7  # of a typical cost, or of the largest that the policy pays
 _MOST_ROUNDS = 1000
 
 
@@ -37,25 +37,26 @@ def solve_average(mdp: MDP, *, constraints: Iterable[Constraint] = ()) -> Averag
     (0.43379, 'repair')
     """
     check_model(mdp)
-    costs, limits = mdp._known_costs("solve_average"), as_limits(mdp, constraints)
+    costs, limits = mdp._known_costs("solve_average"), as_limits(mdp, constraints, average=True)
     criterion = _Average(mdp)
-    tolerance = _TOLERANCE * float(np.abs(costs).max())
+    scale = typical_size(costs)
     if limits:
-        found = constrained_optimum(criterion, costs, limits, tolerance / 10)
+        found = constrained_optimum(criterion, costs, limits, _TOLERANCE * scale / 10)
         probabilities, bound, iterations = found.probabilities, found.bound, found.iterations
     else:
         choice, bound, iterations = criterion.policy_iteration(costs)
         probabilities = criterion.dynamics.indicator(choice)
     chain = Chain(criterion.dynamics, probabilities)
     gain, bias = map(mdp._signed, chain.gain_and_bias(costs))
+    occupancy = chain.long_run(mdp.start)
     solution = AverageSolution(
         policy=Policy(mdp, probabilities=probabilities),
         objective=from_start(mdp, gain),
         gain=gain,
         bias=bias,
-        occupancy=chain.long_run(mdp.start),
+        occupancy=occupancy,
         error_bound=bound,
-        converged=bound <= tolerance,
+        converged=bool(bound <= _TOLERANCE * np.abs(costs[occupancy > 0]).max(initial=scale)),
         iterations=iterations,
     )
     if not solution.converged:
@@ -89,7 +90,7 @@ class _Average:
         seen = set()
         while True:
             gain, bias = Chain(dynamics, dynamics.indicator(choice)).gain_and_bias(costs)
-            gain_tie = 1e-11 * np.abs(costs).max()
+            gain_tie = 1e-11 * np.abs(costs[choice]).max()
             bias_tie = gain_tie + 1e-13 * np.abs(bias).max()
             ahead = dynamics.transitions @ gain
             keeps_gain = ahead <= dynamics.spread(dynamics.least(ahead)) + gain_tie

@@ -7,7 +7,7 @@ import numpy as np
 from lpmdp._arrays import Floats, Ints, Sparse
 from lpmdp._errors import ModelError
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.highs import INFEASIBLE, SOLVED, linear_program
+from lpmdp.exact.highs import INFEASIBLE, SOLVED, linear_program, widest_optimum
 from lpmdp.exact.optimise import Search, exact_optimum
 from lpmdp.exact.policy_iteration import EndlessGain
 from lpmdp.model.constraint import Limits
@@ -113,7 +113,19 @@ def constrained_optimum(
     # The policy that is best at these prices serves where the plan never goes, and by duality its
     # objective bounds the constrained optimum from below.
     choice, lower = criterion.best(costs + plan.multipliers @ limits.rows, target / 10)
-    probabilities, occupancy = criterion.realise(plan.occupancy, choice)
+    try:
+        probabilities, occupancy = criterion.realise(plan.occupancy, choice)
+    except ModelError:
+        if not criterion.use_highs:
+            raise
+        # A vertex can split into loops that an equally good plan, with more pairs in use, links.
+        widest = _plan(criterion, costs, limits.rows, limits.bounds, target, cap, widest=True)
+        probabilities, occupancy = criterion.realise((widest or plan).occupancy, choice)
+    if not limits.are_met(occupancy):
+        raise ModelError(
+            "Rounding error kept the solver from meeting the constraints. Bring the largest "
+            "usages nearer to the others; to forbid an action, mark it unavailable."
+        )
     gap = abs(costs @ occupancy - lower + plan.multipliers @ limits.bounds)
     excess = plan.multipliers @ np.maximum(limits.rows @ occupancy - limits.bounds, 0.0)
     bound = float(gap + excess)
@@ -133,6 +145,7 @@ def _plan(
     bounds: Floats,
     target: float,
     cap: int | None = None,
+    widest: bool = False,
 ) -> Plan | None:
     """The best occupancy with rows @ x ≤ bounds, or None if there is none."""
     if not criterion.use_highs:
@@ -141,20 +154,15 @@ def _plan(
     extra = equalities.shape[1] - len(costs)
     # HiGHS's tolerances are absolute, so scale the flow until each state's share is about 1.
     size = len(criterion.mdp.start) / totals.sum()
-    result = linear_program(
-        np.pad(costs, (0, extra)),
-        equalities,
-        size * totals,
-        np.pad(rows, ((0, 0), (0, extra))),
-        size * bounds,
-        cap,
-    )
+    program = equalities, size * totals, np.pad(rows, ((0, 0), (0, extra))), size * bounds
+    result = linear_program(np.pad(costs, (0, extra)), *program, cap)
     if result.status == INFEASIBLE:
         return None
     if result.status != SOLVED:
         mend = "Raise max_iterations." if cap else OTHER_CRITERIA
         raise ModelError(f"The constrained problem was not solved: {result.message} {mend}")
-    return Plan(result.x[: len(costs)] / size, result.multipliers, int(result.nit))
+    x = widest_optimum(result, *program) if widest else result.x
+    return Plan(x[: len(costs)] / size, result.multipliers, int(result.nit))
 
 
 class _Columns:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from lpmdp._errors import as_number, warn
 from lpmdp.exact.optimise import NoOptimum, exact_optimum
-from lpmdp.learning.certificate import Certificate, assess
+from lpmdp.learning.certificate import LOOPS, Certificate, assess
 from lpmdp.learning.intervals import Assumptions
 from lpmdp.learning.protocol import LARGEST_BATCH, Run, Task
 from lpmdp.learning.suggest import apportion
@@ -80,10 +80,13 @@ class AdaptiveRun:
             self._assess()
         proved = self.certificate.regret_bound <= self._tolerance
         if not proved and not task.remaining:
+            outcome = (
+                f"The regret is at most {self.certificate.regret_bound:.3g}; "
+                f"pass these observations in to go on."
+            )
             warn(
                 f"The budget of {task.samples:,} samples ran out before the tolerance "
-                f"{self._tolerance:g} was proved. The regret is at most "
-                f"{self.certificate.regret_bound:.3g}; pass these observations in to go on."
+                f"{self._tolerance:g} was proved. {LOOPS if self.certificate._loops else outcome}"
             )
         return proved
 

@@ -8,18 +8,25 @@ from numpy.typing import ArrayLike
 
 from lpmdp._arrays import Floats, Ints
 from lpmdp._display import html_card
+from lpmdp._errors import warn
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.optimise import NoOptimum, exact_optimum
 from lpmdp.learning.intervals import Assumptions, Intervals
 from lpmdp.learning.observations import Observations, check_observations
-from lpmdp.model.graph import hops_from, state_graph
+from lpmdp.model.graph import reachable_pairs
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy, PolicyLike, as_policy
 
 # The sharper bound works through a dense matrix of pairs by states, a block at a time.
 _MOST_DENSE_ENTRIES = 50_000_000
 _BLOCK_ENTRIES = 2_000_000
+
+LOOPS = (
+    "The regret has no bound: at discount 1, either the policy never ends or the observations "
+    "cannot rule out a loop that gains for ever. If loops cost nothing, no number of samples can. "
+    "Use a discount below 1."
+)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -29,7 +36,8 @@ class Certificate:
     Attributes
     ----------
     regret_bound : float
-        0 proves the policy optimal. It is infinite while `unbounded` names any pair.
+        0 proves the policy optimal. It is infinite while `unbounded` names any pair, and at
+        discount 1 while the observations cannot rule out a loop that gains for ever.
     confidence : float
     approximate : bool
         True if neither `value_range` nor `noise_sd` was given, so that the noise was taken to be
@@ -44,6 +52,10 @@ class Certificate:
     approximate: bool
     samples: int
     unbounded: tuple[tuple[Any, Any], ...] = ()
+
+    @property
+    def _loops(self) -> bool:
+        return self.regret_bound == np.inf and not self.unbounded
 
     def __repr__(self) -> str:
         notes = ", approximate" if self.approximate else ""
@@ -94,7 +106,10 @@ def certify(
     """
     check_observations(mdp, observations)
     assumptions = Assumptions(confidence, value_range, noise_sd)
-    return assess(mdp, as_policy(mdp, policy), observations, assumptions)[0]
+    certificate = assess(mdp, as_policy(mdp, policy), observations, assumptions)[0]
+    if certificate._loops:
+        warn(LOOPS)
+    return certificate
 
 
 class _Bound(NamedTuple):
@@ -108,11 +123,11 @@ def assess(
     """The certificate, and each pair's part in its bound."""
     dynamics = mdp._dynamics
     centre, radius = assumptions.intervals(observations)
-    reachable = dynamics.spread(np.isfinite(hops_from(state_graph(dynamics), mdp.start > 0)))
+    reachable = reachable_pairs(mdp)
     unbounded = reachable & np.isinf(radius)
     # What cannot be reached plays no part. Free of cost, it cannot gain for ever either.
     intervals = Intervals(np.where(reachable, centre, 0.0), np.where(reachable, radius, 0.0))
-    value, parts = np.inf, 1.0 * unbounded
+    value, parts = np.inf, unbounded.astype(np.float64)
     if not unbounded.any():
         chain = Chain(dynamics, policy.probabilities)
         bounds = [_value_bound(mdp, chain, intervals)]

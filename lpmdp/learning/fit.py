@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from lpmdp._arrays import first
+from lpmdp._arrays import Bools, Ints
 from lpmdp._errors import ModelError, as_number
 from lpmdp.exact.solution import Solution
 from lpmdp.exact.solve import solve
 from lpmdp.learning.observations import Observations, check_observations
 from lpmdp.model.constraint import Constraint, as_constraints, usage_by_pair
+from lpmdp.model.graph import reachable_pairs
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy
 
@@ -30,7 +31,8 @@ def fit(
     ----------
     unseen : "avoid" or float
         What to do about pairs never observed: never take them, or give them this value. By default
-        they are an error that names them, since any guess can spoil the policy.
+        they are an error that names them, since any guess can spoil the policy. A state that
+        cannot avoid them is avoided too, and its value is infinitely bad.
     constraints : list of Constraint
         As in `solve`.
 
@@ -56,14 +58,8 @@ def fit(
         return solve(estimated, constraints=constraints)
 
     dynamics = mdp._dynamics
-    allowed = np.ones(dynamics.n_pairs)
-    allowed[missing] = 0.0
-    if (state := first(dynamics.total(allowed) == 0)) is not None:
-        raise ModelError(
-            f"No action of state {mdp._states[state]!r} was ever observed, so they cannot all "
-            f"be avoided. Measure one, or give their {mdp.sense} as unseen=."
-        )
-    kept = np.flatnonzero(allowed)
+    allowed, lost = _avoiding(mdp, missing)
+    kept = np.flatnonzero(allowed | dynamics.spread(lost))
     smaller = replace(
         estimated,
         _dynamics=dynamics.restricted(kept),
@@ -75,8 +71,31 @@ def fit(
         for limit in as_constraints(constraints)
     ]
     solution = solve(smaller, constraints=trimmed)
-    allowed[kept] = solution.policy.probabilities
+    probabilities = np.zeros(dynamics.n_pairs)
+    probabilities[kept] = solution.policy.probabilities
     costs[missing] = np.inf
     return replace(
-        solution, policy=Policy(mdp.without_costs(), probabilities=allowed), _costs=costs
+        solution,
+        policy=Policy(mdp.without_costs(), probabilities=probabilities),
+        values=np.where(lost, mdp._signed(np.array(np.inf)), solution.values),
+        _costs=costs,
+    )
+
+
+def _avoiding(mdp: MDP, missing: Ints) -> tuple[Bools, Bools]:
+    """The pairs that never lead to a missing one, and the states that have none of those."""
+    dynamics = mdp._dynamics
+    allowed = np.ones(dynamics.n_pairs)
+    allowed[missing] = 0.0
+    lost = unobserved = dynamics.total(allowed) == 0
+    while not mdp.start[lost].any():
+        risky = allowed * (dynamics.transitions @ lost) > 0
+        if not risky.any():
+            return allowed > 0, lost
+        allowed[risky] = 0.0
+        lost = dynamics.total(allowed) == 0
+    state = int(np.argmax(unobserved & reachable_pairs(mdp)[dynamics.first_pair[:-1]]))
+    raise ModelError(
+        f"No action of state {mdp._states[state]!r} was ever observed, so they cannot all "
+        f"be avoided. Measure one, or give their {mdp.sense} as unseen=."
     )

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp._arrays import Rng
-from lpmdp._errors import ModelError, as_count, check_choice, warn
+from lpmdp._arrays import Rng, first
+from lpmdp._errors import ModelError, as_count, as_generator, check_choice, warn
 from lpmdp._progress import progress_bar
+from lpmdp.exact.chain import Chain
 from lpmdp.exact.optimise import NoOptimum
 from lpmdp.learning.actor_critic import ActorCritic
 from lpmdp.learning.adaptive import Adaptive, AdaptiveRun
@@ -24,7 +25,7 @@ from lpmdp.learning.samplers import Sampler, cost_source
 from lpmdp.learning.two_timescale import TwoTimescalePSGD
 from lpmdp.model.constraint import Constraint, as_constraints
 from lpmdp.model.mdp import MDP, check_model
-from lpmdp.model.policy import as_policy
+from lpmdp.model.policy import Policy, as_policy
 
 LEARNERS: dict[str, Callable[[], Learner]] = {
     "psgd": PSGD,
@@ -97,7 +98,7 @@ def learn(
     if mdp._dynamics.terminal.all():
         raise ModelError("Every state of this model is terminal, so there is nothing to learn.")
     source = cost_source(mdp, sampler)
-    task = Task(mdp, samples, observations, np.random.default_rng(rng), source, env, limits)
+    task = Task(mdp, samples, observations, as_generator(rng), source, env, limits)
     with progress_bar(samples, "samples", progress) as bar:
         run, points = _drive(learner, task, as_count("checkpoints", checkpoints), bar)
 
@@ -107,6 +108,8 @@ def learn(
             f"({mdp._name_pairs(unseen, 3)}), so the policy rests on a guess there. "
             f"{'The environment may never reach them.' if env is not None else 'Raise samples.'}"
         )
+    if mdp.discount == 1:
+        _check_ending(mdp, points[-1].policy)
     return Learned(
         policy=points[-1].policy,
         samples=task._used,
@@ -146,6 +149,15 @@ def _check_fit(
     if constraints and not isinstance(learner, _CONSTRAINED):
         raise ModelError(
             f"{name} cannot keep to constraints; use 'psgd', 'two-timescale' or 'plug-in'."
+        )
+
+
+def _check_ending(mdp: MDP, policy: Policy) -> None:
+    chain = Chain(mdp._dynamics, policy.probabilities)
+    if (state := first((chain.classes >= 0) & chain.reached(mdp.start))) is not None:
+        warn(
+            f"The learned policy never ends once it is in state {mdp._states[state]!r}. At "
+            f"discount 1 a loop can look as good as progress; use a discount such as 0.99."
         )
 
 

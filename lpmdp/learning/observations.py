@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from lpmdp._arrays import Floats, Ints, first, read_only
 from lpmdp._display import html_card
-from lpmdp._errors import ModelError, as_floats
+from lpmdp._errors import ModelError, as_floats, warn
 from lpmdp.model.mdp import MDP, check_model
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Observations:
         if np.ndim(numbers := as_floats("values", values)) == 0:
             states, actions, numbers = [states], [actions], numbers[None]
         pairs = labelled_pairs(mdp, states, actions)
-        self._add(pairs, checked_costs(mdp, pairs, numbers, "values"))
+        self._add_given(pairs, checked_costs(mdp, pairs, numbers, "values"))
 
     @property
     def count(self) -> Ints:
@@ -85,6 +85,17 @@ class Observations:
         """Columns state, action, count, mean and variance."""
         frame = self._mdp._pair_frame(np.arange(len(self.count)))
         return frame.assign(count=self.count.copy(), mean=self.mean, variance=self.variance)
+
+    def _add_given(self, pairs: Ints, costs: Floats) -> None:
+        mdp = self._mdp
+        ended = mdp._dynamics.terminal[mdp._dynamics.pair_state[pairs]]
+        if len(idle := np.unique(pairs[ended & (costs != 0)])):
+            warn(
+                f"A terminal state is worth 0, so the {mdp.sense}s given for "
+                f"{mdp._name_pairs(idle, 3)} play no part. Put them on the actions that lead "
+                f"there, or build the model without {mdp.sense}s and with that state not terminal."
+            )
+        self._add(pairs, costs)
 
     def _add(self, pairs: Ints, costs: Floats) -> None:
         old, size = self._tally, len(self._tally.count)

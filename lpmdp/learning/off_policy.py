@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpmdp._arrays import Floats, Ints, ReadOnlyArrays, Rng, first
-from lpmdp._errors import ModelError, as_count, as_finite, check_choice, warn
+from lpmdp._errors import ModelError, as_count, as_finite, as_generator, check_choice, warn
 from lpmdp._jit import kernel
 from lpmdp.exact.chain import Chain
 from lpmdp.learning.experience import Simulation, Steps
@@ -148,7 +148,7 @@ def evaluate_off_policy(
     fast_step = fast_step or PowerSteps(0.5 * safe * hold**0.55, hold, 0.55)
 
     source = cost_source(mdp, sampler)
-    task = Task(mdp, samples, Observations(mdp), np.random.default_rng(rng), source, env)
+    task = Task(mdp, samples, Observations(mdp), as_generator(rng), source, env)
     if not (restarts := mdp.start * ~dynamics.terminal).any():
         raise ModelError("Every episode starts in a terminal state; give the model another start.")
     experience = Simulation(task, restarts, 0.0) if env is None else LiveEnvironment(task)

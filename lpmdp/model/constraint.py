@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._arrays import Floats, Ints, ReadOnlyArrays, first
-from lpmdp._errors import ModelError, as_floats, as_number
+from lpmdp._arrays import Floats, Ints, ReadOnlyArrays, first, typical_size
+from lpmdp._errors import ModelError, as_floats, as_number, warn
+from lpmdp.model.graph import reachable_pairs
 from lpmdp.model.mdp import MDP, NO_ACTION
 
 
@@ -17,7 +18,8 @@ class Constraint(ReadOnlyArrays):
     """A limit on expected usage from `mdp.start`, counted as the objective is.
 
     In `solve` and `learn` the usage is a discounted sum (a total, at discount 1). In
-    `solve_average` it is a long-run average per step.
+    `solve_average` it is a long-run average per step. A terminal state that has actions counts
+    once in a sum, and at every later step in an average.
 
     Parameters
     ----------
@@ -54,7 +56,7 @@ class Constraint(ReadOnlyArrays):
 
 @dataclass(frozen=True, eq=False)
 class Limits:
-    """Constraints as the rows of Gx ≤ h, each scaled so that its largest entry is 1."""
+    """Constraints as the rows of Gx ≤ h, each scaled so that a typical entry is 1."""
 
     names: tuple[str, ...]
     usage: Floats  # constraints by pairs, in the user's units
@@ -70,6 +72,11 @@ class Limits:
         """The rise in the optimal cost for each unit of rise in each constraint's limit."""
         return np.bincount(self.owner, -multipliers * self.factor, len(self.names)).astype(float)
 
+    def are_met(self, occupancy: Floats) -> bool:
+        """Whether every limit holds, to within rounding error in the usage incurred."""
+        sizes = np.maximum(np.abs(self.rows) @ occupancy, 1.0)
+        return bool((self.rows @ occupancy - self.bounds <= 1e-6 * sizes).all())
+
     def describe(self, row: int) -> str:
         side = "at most" if self.factor[row] > 0 else "at least"
         return f"{self.names[self.owner[row]]!r} ({side} {self.bounds[row] / self.factor[row]:g})"
@@ -83,20 +90,42 @@ def as_constraints(constraints: Iterable[Constraint] | Constraint) -> tuple[Cons
     return given
 
 
-def as_limits(mdp: MDP, constraints: Iterable[Constraint] | Constraint) -> Limits | None:
+def as_limits(
+    mdp: MDP, constraints: Iterable[Constraint] | Constraint, average: bool = False
+) -> Limits | None:
     if not (given := as_constraints(constraints)):
         return None
     names, usages, sides = [], [], []
     for number, constraint in enumerate(given):
         names.append(f"constraint {number}" if constraint.name is None else str(constraint.name))
         usages.append(usage_by_pair(mdp, constraint, names[-1]))
-        scale = np.abs(usages[-1]).max() or 1.0
+        _check_endings(mdp, usages[-1], names[-1], average)
+        scale = typical_size(usages[-1])
         for sign, limit in ((1, constraint.at_most), (-1, constraint.at_least)):
             if limit is not None:
                 sides.append((number, sign / scale, sign * limit / scale))
     owner, factor, bounds = map(np.array, zip(*sides, strict=True))
     usage = np.array(usages)
     return Limits(tuple(names), usage, owner, factor, factor[:, None] * usage[owner], bounds)
+
+
+def _check_endings(mdp: MDP, usage: Floats, name: str, average: bool) -> None:
+    """Warn where the end of an episode makes a usage count for less than its author may think."""
+    dynamics = mdp._dynamics
+    if not dynamics.can_end:
+        return
+    counted = (usage != 0) & reachable_pairs(mdp)
+    resting = first(counted & dynamics.spread(dynamics.terminal))
+    if not counted.any():
+        warn(
+            f"The usage of {name!r} is 0 for every action that can be taken. To limit where "
+            f"episodes end, give each pair its probability of ending there as its usage."
+        )
+    elif resting is not None and mdp.discount < 1 and not average:
+        warn(
+            f"The usage of {name!r} for {mdp._name_pairs([resting])} counts once, since that state "
+            f"is terminal. Make it 0, or divide it by 1 - discount to count every later step."
+        )
 
 
 def usage_by_pair(mdp: MDP, constraint: Constraint, name: str) -> Floats:

@@ -33,6 +33,12 @@ def hops_to(graph: Sparse, targets: Bools) -> Floats:
     return hops_from(graph.T.tocsr(), targets)
 
 
+def reachable_pairs(mdp: MDP) -> Bools:
+    """The pairs that some policy can take from `mdp.start`."""
+    hops = hops_from(state_graph(mdp._dynamics), mdp.start > 0)
+    return mdp._dynamics.spread(np.isfinite(hops))
+
+
 def steps_to_end(dynamics: Dynamics, allowed: Bools | None = None) -> Floats:
     """With luck, the fewest steps from each state to one where an allowed pair can end."""
     if allowed is None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lpmdp._arrays import Floats, Ints, Rng, first, read_only
 from lpmdp._display import html_card, short
-from lpmdp._errors import ModelError, as_floats, listing
+from lpmdp._errors import ModelError, as_floats, as_generator, listing
 from lpmdp.model.mdp import MDP, check_model
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Policy:
             return self(state)
         pairs = self._mdp._pairs_of(self._mdp._states.position(state))
         shares = self._mixed[pairs]
-        return self._action(pairs.start + np.random.default_rng(rng).choice(len(shares), p=shares))
+        return self._action(pairs.start + as_generator(rng).choice(len(shares), p=shares))
 
     @property
     def probabilities(self) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpmdp._arrays import Floats, Rng
-from lpmdp._errors import ModelError, as_count, as_number, warn
+from lpmdp._errors import ModelError, as_count, as_generator, as_number, warn
 from lpmdp.sa.loop import Record, Result, returned, run
 from lpmdp.sa.schedules import Schedule, separation_problem, step_size
 from lpmdp.sa.sets import as_points
@@ -99,7 +99,7 @@ def two_timescale(
         raise ModelError(f"x0 has shape {slow.shape} and w0 {fast.shape}; give each a row a run.")
     if problem := separation_problem(slow_step, fast_step):
         warn(problem)
-    generator, d = np.random.default_rng(rng), slow.shape[-1]
+    generator, d = as_generator(rng), slow.shape[-1]
 
     def move(both: Floats, y: Any, n: int) -> tuple[Floats, Any]:
         x, w = both[..., :d], both[..., d:]
@@ -152,7 +152,7 @@ def lock_in_probability(
     from scipy.special import betaincinv
 
     runs, tail = as_count("runs", runs), (1 - as_number("confidence", confidence, 0, 1)) / 2
-    generator, point = np.random.default_rng(rng), as_points("x0", x0, None)
+    generator, point = as_generator(rng), as_points("x0", x0, None)
     if point.ndim != 1:
         raise ModelError(f"x0 has shape {point.shape}; give one point, and the count as runs=.")
     starts = np.tile(point, (runs, 1))
@@ -176,7 +176,7 @@ def _one_timescale(
     record: Record,
     rng: Rng,
 ) -> Result:
-    generator = np.random.default_rng(rng)
+    generator = as_generator(rng)
 
     def move(x: Floats, y: Any, n: int) -> tuple[Floats, Any]:
         change = returned("field", field(x, y, generator), x.shape, n, finite=False)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpmdp._arrays import Floats, Ints, Rng
-from lpmdp._errors import ModelError, as_count, as_number
+from lpmdp._errors import ModelError, as_count, as_generator, as_number
 from lpmdp.sa.loop import Record, Result, returned, run
 from lpmdp.sa.schedules import Schedule, step_size
 from lpmdp.sa.sets import ConvexSet, Simplex, as_points
@@ -52,7 +52,7 @@ def psgd(
     >>> sa.psgd(noisy_cost, [5, 5], over=region, step=step, iterations=500, rng=0).x.round(1)
     array([2., 1.])
     """
-    generator = np.random.default_rng(rng)
+    generator = as_generator(rng)
     estimate = _averaged(
         lambda x, t: returned("gradient", gradient(x, generator), x.shape, t), batch
     )
@@ -83,7 +83,7 @@ def kiefer_wolfowitz(
     >>> sa.kiefer_wolfowitz(noisy, [0, 0, 1], over=sa.Simplex(), step=0.1, iterations=50, rng=0).x
     array([1., 0., 0.])
     """
-    generator, width = np.random.default_rng(rng), as_number("width", width, 0)
+    generator, width = as_generator(rng), as_number("width", width, 0)
 
     def probes(x: Floats, offset: float, t: int) -> Floats:
         values, draw = np.empty_like(x), generator.bit_generator.state
@@ -125,7 +125,7 @@ def frank_wolfe(
     """
     if not hasattr(over, "linear_minimizer"):
         raise ModelError("Frank-Wolfe needs a set with a linear_minimizer; add one, or use psgd.")
-    generator = np.random.default_rng(rng)
+    generator = as_generator(rng)
     estimate = _averaged(
         lambda x, t: returned("gradient", gradient(x, generator), x.shape, t), batch
     )
@@ -164,7 +164,7 @@ def bandit(
     >>> sa.bandit(pull, [0.4, 0.3, 0.3], step=0.1, iterations=99, rng=0).x.round(1)
     array([0., 1., 0.])
     """
-    generator, start = np.random.default_rng(rng), _start(x0, None)
+    generator, start = as_generator(rng), _start(x0, None)
     if (start < 0).any() or not np.allclose(start.sum(axis=-1), 1):
         raise ModelError("x0 must hold probabilities, which sum to 1 in each run.")
 

@@ -8,14 +8,14 @@ from typing import TypeVar
 import numpy as np
 
 from lpmdp._arrays import Rng
-from lpmdp._errors import ModelError, warn
+from lpmdp._errors import ModelError, as_generator, warn
 from lpmdp._progress import progress_bar
 
 _Result = TypeVar("_Result")
 
 
 def entropy_of(rng: Rng) -> list[int]:
-    return [int(word) for word in np.random.default_rng(rng).integers(2**32, size=4)]
+    return [int(word) for word in as_generator(rng).integers(2**32, size=4)]
 
 
 def spawned(entropy: list[int], number: int) -> np.random.Generator:

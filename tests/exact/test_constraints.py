@@ -111,3 +111,40 @@ def test_infeasible_limits_are_named_with_the_best_usage(method):
             RING, method, constraints=[turns("clockwise", 6), idle, turns("anticlockwise", 7)]
         )
     assert "idle" not in str(error.value)
+
+
+@pytest.mark.parametrize("solver", [lpmdp.solve, lpmdp.solve_average])
+@pytest.mark.parametrize("size", [15, 1200])
+@pytest.mark.parametrize("huge", ["cost", "usage"])
+def test_a_huge_penalty_acts_like_an_unavailable_action(solver, size, huge):
+    rows, costs = random_arrays(0, states=size, actions=4)
+    usage = np.random.default_rng(1).random(costs.shape)
+    available = np.tile([True, True, True, False], (size, 1))
+    trimmed = lpmdp.from_arrays(rows, costs=costs, discount=0.9, available=available)
+    limit = 0.8 * usage[available] @ solver(trimmed).occupancy
+    expected = solver(trimmed, constraints=[Constraint(usage[available], at_most=limit)])
+    {"cost": costs, "usage": usage}[huge][~available] = 1e9
+    mdp = lpmdp.from_arrays(rows, costs=costs, discount=0.9)
+    found = solver(mdp, constraints=[Constraint(usage.ravel(), at_most=limit)])
+    assert found.objective == pytest.approx(expected.objective, abs=1e-5)
+    assert found.usage == pytest.approx([limit], abs=1e-6)
+
+
+@pytest.mark.parametrize("start", [None, 0, 1])
+def test_among_tied_average_optima_a_stationary_one_is_found(start):
+    stay_or_move = [np.eye(2), np.eye(2)[::-1]]
+    mdp = lpmdp.from_arrays(
+        stay_or_move, costs=[0, 1], discount=1, first_axis="action", start=start
+    )
+    solution = lpmdp.solve_average(mdp, constraints=[Constraint(lambda s, a: s, at_least=0.3)])
+    assert (solution.objective, *solution.usage) == pytest.approx((0.3, 0.3))
+
+
+def test_usage_that_an_ending_cuts_short_gets_a_warning():
+    breaks = lpmdp.from_arrays([[[0.5, 0.5]], [[0, 1]]], costs=[1, 0], discount=0.9, start=0)
+    with pytest.warns(UserWarning, match="state 1, action 0 counts once"):
+        solution = lpmdp.solve(breaks, constraints=[Constraint(lambda s, a: s, at_most=9)])
+    assert solution.usage == pytest.approx([0.45 / 0.55])
+    lake = lpmdp.from_gymnasium("FrozenLake-v1")
+    with pytest.warns(UserWarning, match="'holes' is 0 for every action"):
+        lpmdp.solve(lake, constraints=[Constraint(lambda s, a: s == 5, at_most=0, name="holes")])

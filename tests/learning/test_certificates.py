@@ -132,3 +132,36 @@ def test_following_suggestions_beats_even_sampling():
             lpmdp.certify(mdp, lpmdp.fit(mdp, seen).policy, seen, noise_sd=1).regret_bound
         )
     assert bounds[0] < bounds[1]
+
+
+def detour():
+    """From home, a toll road ends the trip; the free road goes by a town and a lane."""
+    roads = {"home": {"toll": None, "free": "town"}, "town": {"on": "lane"}, "lane": {"on": None}}
+    return lpmdp.from_function("home", roads.get, lambda s, a: [(1, roads[s][a], None)], discount=1)
+
+
+def test_avoiding_unseen_pairs_avoids_the_states_that_lead_only_to_them():
+    seen = lpmdp.Observations(mdp := detour())
+    seen.add(["home", "town"], ["free", "on"], [0, 0])
+    with pytest.raises(lpmdp.ModelError, match="No action of state 'lane'"):
+        lpmdp.fit(mdp, seen, unseen="avoid")
+    seen.add("home", "toll", 5)
+    solution = lpmdp.fit(mdp, seen, unseen="avoid")
+    assert (solution.objective, solution.best_actions("home")) == (5, ("toll",))
+    assert solution.values.tolist() == [5, np.inf, np.inf]
+
+
+def test_values_observed_in_a_terminal_state_get_a_warning():
+    breaks = lpmdp.from_arrays([[[0.5, 0.5]], [[0, 1]]], costs=[1, 0], discount=0.9)
+    seen = lpmdp.Observations(breaks)
+    seen.add([0, 1], [0, 0], [1, 0])
+    with pytest.warns(UserWarning, match="state 1, action 0 play no part"):
+        seen.add([1], [0], [40])
+
+
+def test_free_loops_at_discount_one_are_named_as_the_cause_of_no_bound():
+    lake = lpmdp.from_gymnasium("FrozenLake-v1", discount=1)
+    with pytest.warns(UserWarning, match="ran out.*Use a discount below 1"):
+        learned = lpmdp.learn(lake, lpmdp.Adaptive(0.1, value_range=(-1, 1)), samples=2000, rng=0)
+    with pytest.warns(UserWarning, match="no bound"):
+        lpmdp.certify(lake, learned.policy, learned.observations, value_range=(-1, 1))

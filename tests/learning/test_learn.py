@@ -190,3 +190,16 @@ def test_learning_under_a_constraint(learner, mdp, action, samples):
     best = lpmdp.solve(mdp, constraints=[limit]).objective
     got, worst = (mdp.start @ lpmdp.evaluate(mdp, policy) for policy in (learned.policy, uniform))
     assert abs(got - best) <= 0.01 * abs(worst - best)
+
+
+def test_a_policy_that_never_ends_gets_a_warning():
+    outcomes = {"wait": [(1, "here", 0)], "leave": [(1, None, 1)]}
+    mdp = lpmdp.from_function("here", lambda s: outcomes, lambda s, a: outcomes[a], discount=1)
+    with pytest.warns(UserWarning, match="never ends once it is in state 'here'"):
+        lpmdp.learn(mdp, "q-learning", samples=2000, rng=0)
+
+
+@pytest.mark.parametrize("rng", [-1, 0.5, "seed"])
+def test_a_bad_seed_is_refused(rng):
+    with pytest.raises(lpmdp.ModelError, match="rng is"):
+        lpmdp.learn(lpmdp.envs.ring(), samples=100, rng=rng)

@@ -155,3 +155,14 @@ def test_a_runaway_description_is_stopped():
         lpmdp.from_function(
             0, lambda s: ["up"], lambda s, a: [(1, s + 1, 1)], discount=0.9, max_states=50
         )
+
+
+def test_from_function_takes_a_bare_action_and_a_repeated_start():
+    def build(actions):
+        return lpmdp.from_function([1, 1, 2], actions, lambda s, a: [(1, None, s)], discount=1)
+
+    assert build(lambda s: "stop").actions == ("stop",)
+    assert build(lambda s: "stop").start == pytest.approx([2 / 3, 1 / 3])
+    assert lpmdp.to_networkx(build(lambda s: [None])).number_of_edges() == 2
+    with pytest.raises(lpmdp.ModelError, match=r"actions\(1\) gave None"):
+        build(lambda s: None)
