@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 
@@ -15,8 +16,11 @@ def measure(path: Path) -> tuple[float, float, int]:
     before = peak_resident()
     ours = [timed(lambda: read(path, discount=0.9))[0]]
     memory = peak_resident() - before
-    ours += [timed(lambda: read(path, discount=0.9))[0] for _ in range(2)]
-    return min(ours), min(timed(lambda: pd.read_csv(path))[0] for _ in range(3)), memory
+    theirs = []
+    for _ in range(7):  # in turn, so that both meet the same load on the machine
+        theirs.append(timed(lambda: pd.read_csv(path))[0])
+        ours.append(timed(lambda: read(path, discount=0.9))[0])
+    return median(ours), median(theirs), memory
 
 
 def main() -> None:

@@ -12,7 +12,8 @@ from lpmdp._errors import ModelError
 from lpmdp.convert.sheets import Table
 from lpmdp.model.labels import plain
 
-_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+_WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0+)?")
+_ALL_WHOLE = re.compile(rf"(?:(?:{_WHOLE.pattern})?\0)*+")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}%?")  # 1,200 is 1200 or 1.2
 _NUMBERS = {
     point: re.compile(
@@ -25,11 +26,16 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 def distinct_cells(table: Table, role: str) -> tuple[Ints, list[Any]]:
     """Each row's index into the column's distinct values, or -1 if blank. Text is tidied."""
-    codes, distinct = table.frame[role].factorize()
-    values = distinct.tolist()
+    column = table.frame[role]
+    if table.separator is not None and column.dtype == "category":
+        codes, distinct = column.array.codes, column.array.categories
+    else:
+        codes, distinct = column.factorize()
+    if distinct.dtype.kind == "i":
+        return codes, distinct.tolist()
     if table.separator is None:
-        return codes, list(map(plain, values))
-    return codes, [unicodedata.normalize("NFC", str(value).strip()) for value in values]
+        return codes, list(map(plain, distinct.tolist()))
+    return codes, [unicodedata.normalize("NFC", text.strip()) for text in distinct.tolist()]
 
 
 def label_cells(
@@ -49,9 +55,15 @@ def label_cells(
 
 def whole_numbers(*columns: list[Any]) -> tuple[list[Any], ...]:
     """Labels as integers if all are plainly so. 007 is not, and keeps every label as text."""
-    if all(_WHOLE.fullmatch(label) for column in columns for label in column if label):
-        return tuple([int(text.partition(".")[0] or 0) for text in column] for column in columns)
-    return columns
+    if all(isinstance(label, int) for column in columns for label in column[:1]):
+        return columns
+    columns = tuple(list(map(str, column)) for column in columns)
+    texts = ["\0".join(column) + "\0" for column in columns]  # one search is faster than many
+    if not all(map(_ALL_WHOLE.fullmatch, texts)):
+        return columns
+    if any("." in text for text in texts):
+        columns = tuple([label.partition(".")[0] for label in column] for column in columns)
+    return tuple([int(label or 0) for label in column] for column in columns)
 
 
 def skeleton(label: str) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from lpmdp._arrays import Ints, first
 from lpmdp._errors import ModelError
 from lpmdp.convert.cells import label_cells, number_cells, skeleton
-from lpmdp.convert.sheets import FilePath, Schema, Table, file_table, frame_table
+from lpmdp.convert.delimited import file_table
+from lpmdp.convert.sheets import FilePath, Schema, Table, frame_table
 from lpmdp.learning.intervals import as_range
 from lpmdp.learning.observations import Observations
 from lpmdp.model.labels import Labels

@@ -8,9 +8,10 @@ import numpy as np
 from lpmdp._arrays import Floats, Ints, first
 from lpmdp._errors import ModelError, nearest, warn
 from lpmdp.convert.cells import flag_cells, label_cells, number_cells, skeleton, whole_numbers
-from lpmdp.convert.sheets import FilePath, Schema, Table, file_table, frame_table
+from lpmdp.convert.delimited import file_table
+from lpmdp.convert.sheets import FilePath, Schema, Table, frame_table
 from lpmdp.model.build import Setting, as_label_list, model_from_outcomes, values_and_sense
-from lpmdp.model.labels import Labels, natural_order
+from lpmdp.model.labels import Labels, all_integers, natural_order
 from lpmdp.model.mdp import MDP
 from lpmdp.model.outcomes import ENDS
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _REQUIRED = ("state", "action", "next_state", "probability")
 _OPTIONAL = ("cost", "reward", "ends", "state_is_terminal", "start_probability")
+_BLANK = np.int32(-1)
 
 
 def read_csv(
@@ -99,11 +101,11 @@ def _from_table(
             f"No column is named cost or reward, so they are unknown.{close} Map it with columns=."
         )
 
-    states = Labels("state", tuple(natural_order(sources + targets)))
-    actions = Labels("action", tuple(natural_order(choices)))
-    state = _positions(states, sources)[state]
-    action = _positions(actions, choices)[action]
-    after = _positions(states, targets)[after]
+    states, places = _labels_of("state", sources + targets)
+    state = np.append(places[: len(sources)], _BLANK)[state]
+    after = np.append(places[len(sources) :], _BLANK)[after]
+    actions, places = _labels_of("action", choices)
+    action = np.append(places, _BLANK)[action]
     if table.separator is not None:
         _refuse_slips(table, states, actions, state, action, after)
     final = np.zeros(len(states), dtype=bool)
@@ -136,9 +138,13 @@ def _from_table(
     return model_from_outcomes(setting, state, action, after, numbers["probability"], values)
 
 
-def _positions(labels: Labels, distinct: list[Any]) -> Ints:
-    """The position of each distinct cell, and last that of a blank one."""
-    return np.array([*map(labels._positions.__getitem__, distinct), -1], dtype=np.int32)
+def _labels_of(kind: str, cells: list[Any]) -> tuple[Labels, Ints]:
+    """The labels that these cells hold, and the position of each cell's."""
+    if all_integers(cells):
+        ascending, places = np.unique(np.array(cells, dtype=np.int64), return_inverse=True)
+        return Labels(kind, tuple(ascending.tolist())), places.astype(np.int32)
+    labels = Labels(kind, tuple(natural_order(cells)))
+    return labels, np.array([*map(labels._positions.__getitem__, cells)], dtype=np.int32)
 
 
 def _find_state(states: Labels, label: Hashable) -> int:

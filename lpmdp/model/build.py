@@ -134,8 +134,10 @@ def model_from_outcomes(
     cost = _as_costs(setting, values, name_row)
     order = _sorting(setting, state, action, repeats=True)
     rows = slice(None) if order is None else order
-    new_pair = (np.diff(state[rows], prepend=-1) != 0) | (np.diff(action[rows], prepend=-2) != 0)
-    starts = np.flatnonzero(new_pair)
+    states, actions = state[rows], action[rows]
+    starts = np.flatnonzero(
+        np.append(True, (states[1:] != states[:-1]) | (actions[1:] != actions[:-1]))
+    )
     heads = starts if order is None else order[starts]
     probability, next_state, cost = probability[rows], next_state[rows], cost[rows]
 
@@ -155,15 +157,16 @@ def model_from_outcomes(
         (probability * ~ends, np.maximum(outcomes.next_state, 0), outcomes.first.astype(np.int32)),
         shape=(len(starts), len(setting.states)),
     )
-    lowest, highest = np.minimum.reduceat(cost, starts), np.maximum.reduceat(cost, starts)
-    varies = lowest < highest
-    means = np.where(varies, np.add.reduceat(probability * cost, starts), lowest)
+    means, varies = cost[starts], np.zeros(len(starts), dtype=bool)
+    if (differs := cost != np.repeat(means, np.diff(outcomes.first))).any():
+        varies = np.logical_or.reduceat(differs, starts)
+        means = np.where(varies, np.add.reduceat(probability * cost, starts), means)
     mdp = _assemble(
         setting,
         state[heads],
         action[heads],
         transitions,
-        np.add.reduceat(probability * ends, starts),
+        np.add.reduceat(probability * ends, starts) if ends.any() else np.zeros(len(starts)),
         means if known else None,
         declared,
         free=~varies & (means == 0) if known else None,

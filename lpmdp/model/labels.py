@@ -20,13 +20,15 @@ def plain(label: Any) -> Any:
     return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
 
 
-def all_integers(labels: Iterable[object]) -> bool:
-    return all(type(label) is int and abs(label) < 2**63 for label in labels)
+def all_integers(labels: Sequence[Any]) -> bool:
+    return set(map(type, labels)) <= {int} and max(map(abs, labels), default=0) < 2**63
 
 
 def natural_order(labels: Iterable[Any]) -> list[Any]:
     """Distinct labels: whole numbers ascending, anything else in order of first appearance."""
-    distinct = [plain(label) for label in dict.fromkeys(labels)]
+    distinct = list(dict.fromkeys(labels))
+    if not set(map(type, distinct)) <= {int, str}:
+        distinct = list(map(plain, distinct))
     return sorted(distinct) if all_integers(distinct) else distinct
 
 

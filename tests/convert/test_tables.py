@@ -160,3 +160,16 @@ def test_bad_logs_are_refused(write, text, message):
     mdp = lpmdp.read_csv(write(CLEAN), discount=0.9)
     with pytest.raises(ModelError, match=message):
         lpmdp.read_observations(write(text), mdp, value_range=(0, 10))
+
+
+@pytest.mark.parametrize("title", ["", 'Pumps, 3" and up\n'])
+@pytest.mark.parametrize("last", ["4000", "0400", "é" * 40, "1234567890123"])
+@pytest.mark.parametrize("separator", ",;")
+def test_cells_unlike_those_at_the_top_of_a_long_file(write, title, last, separator):
+    rows = [[s, "go", s + 1, 1, "0.25"] for s in range(4000)]
+    rows[-1][2:] = last, "100%", "1e2"
+    text = "\n".join(separator.join(map(str, row)) for row in [HEADER.split(","), *rows])
+    text = text.replace(".", ",") if separator == ";" else text
+    mdp = lpmdp.read_csv(write(title + text), discount=1, terminal=[last], start="0")
+    assert mdp.states[-1] == (int(last) if last[0] in "14" else last)
+    assert (len(mdp.states), lpmdp.solve(mdp).objective) == (4001, pytest.approx(3999 / 4 + 100))
