@@ -42,10 +42,10 @@ class _Sheet:
     def locate(self, index: int) -> str:
         # Quoted cells can span lines, so count them again. Only messages pay for it.
         with self.file.open(encoding=self.encoding) as stream:
-            reader = _rows(islice(stream, self.skipped + 1, None), self.separator)
-            for _ in islice(reader, index):
+            reader = _rows(islice(stream, self.skipped, None), self.separator)
+            for _ in islice(reader, 1 + index):
                 pass
-        return f"line {self.skipped + 1 + reader.line_num + 1} of {self.file.name}"
+        return f"line {self.skipped + reader.line_num + 1} of {self.file.name}"
 
     def read(self, width: int, kinds: dict[int, Any], decimal: str) -> "pd.DataFrame":
         import pandas as pd
@@ -93,7 +93,7 @@ def file_table(path: FilePath, schema: Schema, encoding: str, decimal: str | Non
     spaced = spaced or any(" " in line for line in lines[skipped + 1 :])
     sheet = _Sheet(file, encoding, skipped, separator, spaced)
     roles = schema.roles(header, file.name)
-    sample = list(islice(_rows(lines[skipped + 1 :], separator), 500))
+    sample = list(islice(_rows(lines[skipped:], separator), 1, 501))
     cells = {i: [row[i] for row in sample if i < len(row)] for i in roles}
     numeric = [i for i in roles if roles[i] in _NUMERIC]
     if decimal is None and separator != ",":
@@ -218,7 +218,7 @@ def _find_header(lines: list[str], schema: Schema, name: str) -> tuple[int, str,
     best, found = (0, 0), None
     for number, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
         for separator in _SEPARATORS if line.strip() else ():
-            cells = next(_rows([line], separator))
+            cells = next(_rows(lines[number:], separator))  # a quoted name can wrap
             score = schema.matches(cells), min(sum(map(bool, cells)), len(schema.required))
             if score > best:
                 best, found = score, (number, separator, cells)
@@ -226,4 +226,9 @@ def _find_header(lines: list[str], schema: Schema, name: str) -> tuple[int, str,
             break
     if found is None:
         raise ModelError(f"{name} is empty; it needs the columns {', '.join(schema.required)}.")
+    number, separator, cells = found
+    if any(cell.partition("\n")[2].count(separator) >= len(schema.required) - 1 for cell in cells):
+        raise ModelError(
+            f"A quote in the header on line {number + 1} of {name} takes in the row below; close it."
+        )
     return found
