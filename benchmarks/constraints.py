@@ -24,9 +24,11 @@ def with_highs() -> tuple[float, float]:
 
 def main() -> None:
     mdp, limits = problem()
-    free = np.median([timed(lambda: lpmdp.solve(mdp))[0] for _ in range(9)])
-    runs = [timed(lambda: lpmdp.solve(mdp, constraints=limits)) for _ in range(3)]
-    time, solution = np.median([time for time, _ in runs]), runs[0][1]
+    solution, frees, times = lpmdp.solve(mdp, constraints=limits), [], []
+    for _ in range(9):  # in turn, so that both meet the same load on the machine
+        frees += [timed(lambda: lpmdp.solve(mdp))[0] for _ in range(9)]
+        times.append(timed(lambda: lpmdp.solve(mdp, constraints=limits))[0])
+    free, time = np.median(frees), np.median(times)
     if not (solution.converged and solution.shadow_prices.all()):
         raise SystemExit("The constraints do not bind, or the solve did not converge")
     header("Solve", "Time", "× unconstrained")

@@ -62,25 +62,23 @@ def psgd_path(mdp: lpmdp.MDP, steps: int) -> list[np.ndarray]:
 
 
 def race(mdp: lpmdp.MDP, points: list[np.ndarray], peers: dict) -> tuple[float, dict[str, float]]:
-    """Mean seconds a projection, set-up aside: the best of a few passes over the points."""
-    lp = lpmdp.occupancy_lp(mdp)
-
-    def run(make) -> tuple[float, np.ndarray]:
-        passes = []
-        while len(passes) < 3 and sum(time for time, _ in passes) < 2:
-            project = make(lp)
-            project(np.zeros(len(lp.c)))
-            passes.append(timed(lambda project=project: [project(y) for y in points]))
-        return min(time for time, _ in passes) / len(points), np.array(passes[0][1])
-
-    ours, answers = run(lambda _: lpmdp.FlowPolytope(mdp).project)
-    times = {}
-    for name, make in peers.items():
-        times[name], theirs = run(make)
+    """Mean seconds a projection, set-up aside: the best of five passes over the points."""
+    lp, answers = lpmdp.occupancy_lp(mdp), {}
+    solvers = {"lpmdp": lambda _: lpmdp.FlowPolytope(mdp).project, **peers}
+    passes = {name: [] for name in solvers}
+    for _ in range(5):  # in turn, so that all meet the same load on the machine
+        for name, make in solvers.items():
+            if sum(passes[name]) < 20:
+                project = make(lp)
+                project(np.zeros(len(lp.c)))
+                time, answers[name] = timed(lambda project=project: [project(y) for y in points])
+                passes[name].append(time)
+    for name in peers:
         # An interior point with a gap of 1e-9 is only good to about its square root.
-        if (difference := np.abs(theirs - answers).max()) > 1e-3:
+        if (difference := np.abs(np.subtract(answers[name], answers["lpmdp"])).max()) > 1e-3:
             raise SystemExit(f"{name} differs from lpmdp by {difference:.1e}")
-    return ours, times
+    times = {name: min(spent) / len(points) for name, spent in passes.items()}
+    return times.pop("lpmdp"), times
 
 
 def main() -> None:
@@ -97,6 +95,7 @@ def main() -> None:
     print()
     sizes = (1, 100, 10_000)
     header("PIQP's time over lpmdp's", *(f"Gaussian, sd {size:,}" for size in sizes))
+    models["CliffWalking"] = lpmdp.from_gymnasium("CliffWalking-v1")
     for name, mdp in models.items():
         noise = np.random.default_rng(0).standard_normal((10, len(mdp.pairs)))
         races = [race(mdp, list(size * noise), {"PIQP": with_piqp}) for size in sizes]

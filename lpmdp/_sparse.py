@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import norm
 from scipy.sparse import csgraph, linalg
 
 from lpmdp._arrays import EPSILON, Floats, Sparse
@@ -54,7 +55,7 @@ class LinearSystem:
             return np.zeros(len(b))
         matrix = self._matrix.T if transposed else self._matrix
         if self.iterate:
-            found = _krylov(matrix, b, guess)
+            found = _krylov(matrix, b, None if guess is None else _relaxed(matrix, b, guess))
             if found is not None:
                 return found
             # Krylov methods stall on long chains and cycles, which are cheap to factorise.
@@ -82,6 +83,21 @@ class LinearSystem:
             panel_size=1,
             options={"SymmetricMode": True, "Equil": False},
         )
+
+
+def _relaxed(matrix: Sparse, b: Floats, x: Floats) -> Floats:
+    """x ← x + b - Mx, for as long as that gains fast.
+
+    For I - βP, the error shrinks at the rate of mixing if the guess has no part along the slow
+    eigenvector, as with another policy's visits. No Krylov method then does better.
+    """
+    previous = np.inf
+    while True:
+        residual = b - matrix @ x
+        size = norm(residual, check_finite=False)
+        if not size < 0.7 * previous:
+            return x
+        x, previous = x + residual, size
 
 
 def _krylov(matrix: Sparse, b: Floats, guess: Floats | None) -> Floats | None:

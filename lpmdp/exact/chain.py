@@ -55,17 +55,20 @@ class Chain:
         totals[falls & (~rises | (gain < -noise))] = -np.inf
         return totals
 
-    def occupancy(self, start: Floats) -> Floats:
-        """Expected discounted visits to each pair: infinite on the endless loops it reaches."""
+    def occupancy(self, start: Floats, guess: Floats | None = None) -> Floats:
+        """Expected discounted visits to each pair: infinite on the endless loops it reaches.
+
+        `guess` is a like policy's visits to each state.
+        """
         reached = self.reached(start)
         if self.is_finite:
-            visits = self.system.solve(start, transposed=True)
+            visits = self.system.solve(start, transposed=True, guess=guess)
         else:
             visits = np.where(self.classes < 0, self._transient_visits(start), np.inf)
         return self._by_pair(visits, reached)
 
     def reached(self, start: Floats) -> Bools:
-        return np.isfinite(hops_from(self.matrix, start > 0))
+        return start > 0 if start.all() else np.isfinite(hops_from(self.matrix, start > 0))
 
     def gain_and_bias(self, costs: Floats) -> tuple[Floats, Floats]:
         """g and h with g = Pg and g + h = c + Ph, where h has stationary mean 0 in each class."""

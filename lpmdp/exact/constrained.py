@@ -59,7 +59,7 @@ class Discounted:
         self._start = mdp.start if start is None else start
         self._method = "auto" if method == "lp" else method
         self._values: Floats | None = None
-        self._iterate: bool | None = None
+        self._visits: Floats | None = None  # the last policy's, if its system was iterated
         small = method == "auto" and self._dynamics.transitions.nnz <= HIGHS_TRANSITIONS
         # Where a policy can loop for ever, prices can make the loop pay and pricing has no answer.
         self._loops = not is_bounded(self._dynamics)
@@ -83,9 +83,10 @@ class Discounted:
         return found.choice, float(self._start @ found.values - found.bound * self._start.sum())
 
     def occupancy(self, probabilities: Floats) -> Floats:
-        chain = Chain(self._dynamics, probabilities, self._iterate)
-        occupancy = chain.occupancy(self._start)
-        self._iterate = (chain.is_finite and chain.system.iterate) or None
+        chain = Chain(self._dynamics, probabilities, None if self._visits is None else True)
+        occupancy = chain.occupancy(self._start, self._visits)
+        iterated = chain.is_finite and chain.system.iterate
+        self._visits = self._dynamics.total(occupancy) if iterated else None
         return occupancy
 
     def realise(self, occupancy: Floats, otherwise: Ints) -> tuple[Floats, Floats]:
