@@ -1,6 +1,7 @@
 """Square sparse linear systems, solved directly or iteratively as their shape suggests."""
 
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +9,7 @@ from scipy.linalg import norm
 from scipy.sparse import csgraph, linalg
 
 from lpmdp._arrays import EPSILON, Floats, Sparse
-from lpmdp._threads import interruptible
+from lpmdp._threads import Resident
 
 
 def fills_in(matrix: Sparse) -> bool:
@@ -61,28 +62,31 @@ class LinearSystem:
             # Krylov methods stall on long chains and cycles, which are cheap to factorise.
             self.iterate = False
         side = "N" if transposed else "T"
-        x: Floats = self._factors.solve(b, side)
-        x += self._factors.solve(b - matrix @ x, side)
+        x: Floats = self._factors.value.solve(b, side)
+        x += self._factors.value.solve(b - matrix @ x, side)
         return x
 
     @cached_property
-    def _factors(self) -> Sparse:
-        return interruptible(self._factorise, long=self._matrix.shape[0] > self._quick)
+    def _factors(self) -> Resident[Any]:
+        # The thread must not refer to this object, or neither would ever go.
+        make = partial(_factorise, self._matrix, self._dominant)
+        return Resident(make, long=self._matrix.shape[0] > self._quick)
 
-    def _factorise(self) -> Sparse:
-        # The transpose of CSR is the CSC that SuperLU wants, with no copy.
-        columns = self._matrix.T
-        # Minimum degree gives half the fill of COLAMD but takes quadratic time on hubs.
-        if not self._dominant or np.bincount(columns.indices).max() > 1000:
-            return linalg.splu(columns)
-        return linalg.splu(
-            columns,
-            permc_spec="MMD_AT_PLUS_A",
-            diag_pivot_thresh=0.0,
-            relax=1,
-            panel_size=1,
-            options={"SymmetricMode": True, "Equil": False},
-        )
+
+def _factorise(matrix: Sparse, dominant: bool) -> Any:
+    # The transpose of CSR is the CSC that SuperLU wants, with no copy.
+    columns = matrix.T
+    # Minimum degree gives half the fill of COLAMD but takes quadratic time on hubs.
+    if not dominant or np.bincount(columns.indices).max() > 1000:
+        return linalg.splu(columns)
+    return linalg.splu(
+        columns,
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0.0,
+        relax=1,
+        panel_size=1,
+        options={"SymmetricMode": True, "Equil": False},
+    )
 
 
 def _relaxed(matrix: Sparse, b: Floats, x: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The layering, the import, installing, and Ctrl-C."""
+"""The layering, the import, installing, memory, and Ctrl-C."""
 
 import ast
 import os
@@ -78,6 +78,19 @@ def test_it_works_with_nowhere_to_cache(tmp_path):
         "-m", "lpmdp", "solve", "ring", cwd=tmp_path, env={**os.environ, **blocked}
     )
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_large_factors_are_freed():
+    code = """import lpmdp
+from benchmarks.tools import peak_resident
+queue = lpmdp.envs.tandem_queue(230)
+for _ in range(4):
+    lpmdp.solve(queue)
+    print(peak_resident())"""
+    _, second, _, last = map(int, python("-c", code, cwd=ROOT).split())
+    assert last < 1.3 * second
 
 
 LONG_CALLS = {

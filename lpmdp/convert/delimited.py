@@ -229,6 +229,6 @@ def _find_header(lines: list[str], schema: Schema, name: str) -> tuple[int, str,
     number, separator, cells = found
     if any(cell.partition("\n")[2].count(separator) >= len(schema.required) - 1 for cell in cells):
         raise ModelError(
-            f"A quote in the header on line {number + 1} of {name} takes in the row below; close it."
+            f"A quote in the header on line {number + 1} of {name} takes in the next row; close it."
         )
     return found

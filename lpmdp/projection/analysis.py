@@ -7,7 +7,7 @@ from scipy.sparse import linalg
 from lpmdp._arrays import Ints, Sparse
 from lpmdp._jit import Rows, rows_of, unsigned
 from lpmdp._sparse import fills_in
-from lpmdp._threads import interruptible
+from lpmdp._threads import Resident
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import state_graph
 from lpmdp.projection.kernels import Cholesky, Crossings, Gradients
@@ -28,7 +28,7 @@ def fill_reducing_rank(columns: Sparse) -> Ints:
     """
     pattern = _normal_pattern(columns)
     dominant = pattern + sparse.eye_array(pattern.shape[0]) * (pattern.shape[0] + 1.0) * 10
-    rank: Ints = interruptible(
+    rank: Ints = Resident(
         lambda: linalg.spilu(
             dominant.tocsc(),
             drop_tol=1.0,
@@ -38,7 +38,7 @@ def fill_reducing_rank(columns: Sparse) -> Ints:
             options={"SymmetricMode": True},
         ).perm_c.copy(),
         long=pattern.shape[0] > 2000,
-    )
+    ).value
     return rank
 
 
