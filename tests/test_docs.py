@@ -13,6 +13,7 @@ from lpmdp.cli import main
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "envs/README.md", *sorted(ROOT.glob("docs/*.md"))]
+CODE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SLOW_PAGES = ("README.md", "docs/comparing.md", "docs/experiments.md")
 
 
@@ -29,7 +30,7 @@ def test_examples(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "envs", tmp_path / "envs")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+    for language, block in CODE.findall(text):
         if language == "python":
             exec(block, names)
         elif language == "pycon":
@@ -42,7 +43,7 @@ def test_examples(page, tmp_path, monkeypatch):
         elif language == "sh":
             for command in re.findall(r"(?:^|&& )lpmdp (.*)", block, re.MULTILINE):
                 assert main(shlex.split(command, comments=True)) == 0
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", CODE.sub("", text)):
         assert (page.parent / target).exists()
 
 
