@@ -108,11 +108,23 @@ def measure(model: str, solver: str, algorithm: str) -> dict:
     }
 
 
+def race(model: str, solver: str, algorithm: str) -> float:
+    """The median of a peer's time over lpmdp's. They take turns, as the machine's speed drifts."""
+    builds, arrays = (with_lpmdp, SOLVERS[solver][algorithm]), MODELS[model]()
+    for build in builds:
+        build(garnet(50, 2, 2, 0.9))()
+    ratios, began = [], time.perf_counter()
+    while len(ratios) < 3 or (len(ratios) < 101 and time.perf_counter() - began < 10):
+        ours, theirs = (timed(build(arrays))[0] for build in builds)
+        ratios.append(theirs / ours)
+    return median(ratios)
+
+
 def main() -> None:
     header("Model", "Solver", "Solve", "× lpmdp", "Build", "Threads busy", "Peak memory")
     ratios = {}
     for model in MODELS:
-        best = {}
+        best, raced = {}, {}
         for solver, algorithms in SOLVERS.items():
             runs = [isolated(measure, model, solver, name, cap=CAP) for name in algorithms]
             if not any(runs):
@@ -122,17 +134,18 @@ def main() -> None:
             difference = np.abs(run["values"] - best["lpmdp"]["values"]).max()
             if difference > 3e-6:
                 raise SystemExit(f"{solver} differs from lpmdp by {difference:.1e} on {model}")
+            if solver != "lpmdp":
+                raced[solver] = isolated(race, model, solver, run["algorithm"])
             row(
                 model,
                 f"{solver}, {run['algorithm']}",
                 seconds(run["solve"]),
-                f"{run['solve'] / best['lpmdp']['solve']:.1f}",
+                f"{raced.get(solver, 1):.2f}",
                 seconds(run["build"]),
                 f"{run['threads']:.1f}",
                 megabytes(run["memory"]),
             )
-        ours = best.pop("lpmdp")["solve"]
-        ratios[model] = min(run["solve"] for run in best.values()) / ours
+        ratios[model] = min(raced.values())
     del ratios["Taxi"]
     print(
         f"\nGeometric mean over the faster peer, Taxi aside: {geometric_mean(ratios.values()):.1f}×"
