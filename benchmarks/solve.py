@@ -120,32 +120,41 @@ def race(model: str, solver: str, algorithm: str) -> float:
     return median(ratios)
 
 
+def fastest(model: str, solver: str, runs: list[dict]) -> tuple[float, dict]:
+    """A solver's lowest ratio and that run. Drift can misorder close times, so those all race."""
+    if solver == "lpmdp":
+        return 1.0, runs[0]
+    least = min(run["solve"] for run in runs)
+    close = [run for run in runs if run["solve"] <= 2 * least]
+    raced = [(isolated(race, model, solver, run["algorithm"]), run) for run in close]
+    return min(raced, key=lambda pair: pair[0])
+
+
 def main() -> None:
     header("Model", "Solver", "Solve", "× lpmdp", "Build", "Threads busy", "Peak memory")
     ratios = {}
     for model in MODELS:
-        best, raced = {}, {}
+        values, raced = {}, {}
         for solver, algorithms in SOLVERS.items():
             runs = [isolated(measure, model, solver, name, cap=CAP) for name in algorithms]
             if not any(runs):
                 row(model, solver, f"over {CAP} s", "", "", "", "")
                 continue
-            run = best[solver] = min(filter(None, runs), key=lambda run: run["solve"])
-            difference = np.abs(run["values"] - best["lpmdp"]["values"]).max()
+            raced[solver], run = fastest(model, solver, [run for run in runs if run])
+            values[solver] = run["values"]
+            difference = np.abs(values[solver] - values["lpmdp"]).max()
             if difference > 3e-6:
                 raise SystemExit(f"{solver} differs from lpmdp by {difference:.1e} on {model}")
-            if solver != "lpmdp":
-                raced[solver] = isolated(race, model, solver, run["algorithm"])
             row(
                 model,
                 f"{solver}, {run['algorithm']}",
                 seconds(run["solve"]),
-                f"{raced.get(solver, 1):.2f}",
+                f"{raced[solver]:.2f}",
                 seconds(run["build"]),
                 f"{run['threads']:.1f}",
                 megabytes(run["memory"]),
             )
-        ratios[model] = min(raced.values())
+        ratios[model] = min(ratio for solver, ratio in raced.items() if solver != "lpmdp")
     del ratios["Taxi"]
     print(
         f"\nGeometric mean over the faster peer, Taxi aside: {geometric_mean(ratios.values()):.1f}×"
