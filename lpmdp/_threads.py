@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from queue import SimpleQueue
@@ -27,10 +27,12 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="lpmdp")
 
 
-def in_parallel(work: Callable[[int], object], parts: int) -> None:
-    """Call work(0), ..., work(parts - 1) at once. The calling thread takes the first part."""
-    others = [_pool(os.getpid()).submit(work, part) for part in range(1, parts)]
-    work(0)
+def in_parallel(
+    work: Callable[..., object], shared: tuple[object, ...], parts: Sequence[tuple[object, ...]]
+) -> None:
+    """Call work(*shared, *part) for all parts at once. The calling thread takes the first."""
+    others = [_pool(os.getpid()).submit(work, *shared, *part) for part in parts[1:]]
+    work(*shared, *parts[0])
     for other in others:
         other.result()
 

@@ -1,7 +1,8 @@
 """Compiled Bellman sweeps, and the error bound that one sweep gives."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -119,6 +120,27 @@ class Estimate(NamedTuple):
         return self.bound <= max(target, 2 * self.floor)
 
 
+class _Shares:
+    """Runs a kernel on ranges of states, a thread to each, and merges their summaries.
+
+    The buffers are made once: on a small model, making them takes a good part of a sweep's time.
+    """
+
+    def __init__(self, cuts: list[int]):
+        self._summaries = np.zeros((len(cuts) - 1, 3))
+        self._parts = list(zip(cuts, cuts[1:], self._summaries, strict=False))
+
+    def run(self, sweep: Callable[..., None], *shared: object) -> list[float]:
+        """The least change, the greatest change and, if the kernel gives it, the largest value."""
+        if len(self._parts) == 1:
+            begin, end, summary = self._parts[0]
+            sweep(*shared, begin, end, summary)
+            return cast(list[float], summary.tolist())
+        in_parallel(sweep, shared, self._parts)
+        lows, highs, sizes = self._summaries.T.tolist()
+        return [min(lows), max(highs), max(sizes)]
+
+
 class Bellman:
     """The Bellman operator of some dynamics and costs."""
 
@@ -127,34 +149,29 @@ class Bellman:
         self._rows = rows_of(dynamics.transitions)
         self._first_pair = unsigned(dynamics.first_pair)
         self.work = len(self._rows.value) + dynamics.n_pairs
-        self._full_cuts = self._cuts(self.work)
-        self._policy_cuts = self._cuts(self.work * dynamics.n_states // dynamics.n_pairs)
+        self._whole = _Shares([0, dynamics.n_states])
+        self._full_shares = self._shares(self.work)
+        self._policy_shares = self._shares(self.work * dynamics.n_states // dynamics.n_pairs)
         self._tie = 0.0
 
-    def _cuts(self, work: int) -> list[int]:
-        """Where to split the states so that each thread has an equal share of the transitions."""
+    def _shares(self, work: int) -> _Shares:
+        """Split the states so that each thread has an equal share of the transitions."""
         if work < 2 * _WORK_PER_THREAD:
-            return [0, self.dynamics.n_states]
+            return self._whole
         parts = min(thread_count(), work // _WORK_PER_THREAD)
         done = self._rows.start[self._first_pair]
         inner = np.searchsorted(done, done[-1] / parts * np.arange(1, parts))
-        return [0, *inner.tolist(), self.dynamics.n_states]
+        return _Shares([0, *inner.tolist(), self.dynamics.n_states])
 
     def improve(self, values: Floats, *, in_place: bool = False) -> Sweep:
-        cuts = [0, len(values)] if in_place else self._full_cuts
+        shares = self._whole if in_place else self._full_shares
         updated = values if in_place else np.empty(len(values))
         choice = np.empty(len(values), dtype=np.uint32)
-        summary = np.empty((len(cuts) - 1, 3))
         # A first sweep from zero has no need to read the transitions.
         discount = self.dynamics.discount if self._tie or in_place or values.any() else 0.0
         model = self._rows, self._first_pair, self.costs, discount, self._tie
-        in_parallel(
-            lambda i: _improve(*model, values, updated, choice, cuts[i], cuts[i + 1], summary[i]),
-            len(summary),
-        )
-        lows, highs, sizes = summary.T.tolist()
-        low, high = min(lows), max(highs)
-        self._tie = 2 * EPSILON * (max(sizes) + max(-low, high))
+        low, high, largest = shares.run(_improve, *model, values, updated, choice)
+        self._tie = 2 * EPSILON * (largest + max(-low, high))
         return Sweep(updated, choice.view(np.int32), low, high, self._tie)
 
     @cached_property
@@ -168,15 +185,10 @@ class Bellman:
 
     def follow(self, choice: Ints, values: Floats) -> tuple[Floats, float]:
         """One sweep with the actions fixed, and the spread of the change that it made."""
-        cuts, updated = self._policy_cuts, np.empty(len(values))
-        summary = np.empty((len(cuts) - 1, 2))
+        updated = np.empty(len(values))
         model = self._rows, self.costs, self.dynamics.discount, self._packed, unsigned(choice)
-        in_parallel(
-            lambda i: _follow(*model, values, updated, cuts[i], cuts[i + 1], summary[i]),
-            len(summary),
-        )
-        lows, highs = summary.T.tolist()
-        return updated, self.spread(min(lows), max(highs))
+        low, high, _ = self._policy_shares.run(_follow, *model, values, updated)
+        return updated, self.spread(low, high)
 
     def spread(self, low: float, high: float) -> float:
         """The part of a change that bounds the error.
