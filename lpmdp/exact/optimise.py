@@ -101,7 +101,9 @@ class Search:
             bounds.append(estimate.bound)
             return len(bounds) > patience and bounds[-1] > bounds[-4] / 4
 
-        sweeps = policy_sweeps(bellman, values, patient=False)
+        # On a tiny one, the call is most of a sweep's time, so fixing the actions saves little.
+        plain = patience // 2 if bellman.work < 10_000 else 1
+        sweeps = policy_sweeps(bellman, values, patient=False, pause=plain)
         estimate = self._until_met(map(bellman.estimate, sweeps), give_up=slow)
         if estimate.meets(self.target) or self._left <= 0:
             return estimate

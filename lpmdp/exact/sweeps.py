@@ -19,13 +19,15 @@ def value_sweeps(bellman: Bellman, values: Floats) -> Iterator[Sweep]:
         values = sweep.values
 
 
-def policy_sweeps(bellman: Bellman, values: Floats, patient: bool = True) -> Iterator[Sweep]:
+def policy_sweeps(
+    bellman: Bellman, values: Floats, patient: bool = True, pause: int = 1
+) -> Iterator[Sweep]:
     """Modified policy iteration: after each full sweep, cheap sweeps of the greedy policy.
 
     Unless `patient`, the cheap sweeps stop as soon as one fails to shrink the change, and are tried
-    ever more rarely while even the first one fails.
+    ever more rarely while even the first one fails. `pause` full sweeps come before the first try.
     """
-    before, pause = None, 1
+    before = None
     while True:
         for sweep in islice(value_sweeps(bellman, values), pause):
             yield sweep
