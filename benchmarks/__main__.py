@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib import import_module
 
-from lpmdp._util.threads import thread_count
+from lpmdp._base.threads import thread_count
 
 SECTIONS = (
     "solve",

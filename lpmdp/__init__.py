@@ -2,7 +2,7 @@
 
 import lazy_loader as _lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The public names are those of __init__.pyi. Each is imported when first used, which keeps Numba,
 # pandas and Gymnasium out of the import.

@@ -55,7 +55,7 @@ def test_a_function_says_what_it_takes_returns_and_raises(name):
 
 
 def test_the_check_on_sections_can_fail():
-    from lpmdp._util.errors import as_count
+    from lpmdp._base.errors import as_count
 
     assert missing_sections(as_count) == ["Parameters", "Returns", "Raises"]
     assert "Raises" in missing_sections(lpmdp.sa.schedules.step_size)  # only through its callee

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import inspect
 import sys
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -12,25 +13,28 @@ import lpmdp
 from tests.support import ROOT
 
 LAYERS = [
-    "_util",
+    "_base",
+    "linalg",
     "sa",
     "model",
+    "envs",
     "exact",
     "projection",
     "data",
+    "gym",
+    "tables",
     "inference",
     "learners",
     "analysis",
-    "convert",
-    "envs",
-    "gym",
+    "papers",
+    "saved",
     "plots",
-    "studies",
     "cli",
 ]
 PUBLIC_MODULES = [lpmdp, lpmdp.sa, lpmdp.envs, lpmdp.plots]
 # Python's own names, which have an underscore only to stay clear of a user's.
 STANDARD = {"_asdict", "_fields", "_getframe", "_make", "_replace"}
+STANDARD |= {"_facts", "_note"}  # what any package's `Result` may override
 
 
 def trees(layer):
@@ -59,6 +63,15 @@ def imports_against_the_layers(layer, modules):
     allowed = LAYERS[: LAYERS.index(layer) + 1]
     used = [name for package, tree in modules for name in imports(package, tree)]
     return [name for name in used if [*name.split("."), ""][1] not in allowed]
+
+
+def import_order(sources):
+    """The modules, each after those that it imports. Raises CycleError if that cannot be."""
+    graph = {}
+    for module, source in sources.items():
+        names = list(imports(module.rpartition(".")[0], ast.parse(source)))
+        graph[module] = {name if name in sources else name.rpartition(".")[0] for name in names}
+    return list(TopologicalSorter(graph).static_order())
 
 
 def is_private(name):
@@ -109,7 +122,7 @@ def has_own_docstring(thing):
 
 
 def home_of(kind):
-    return "lpmdp._util.errors" if kind is lpmdp.ModelError else kind.__module__
+    return "lpmdp._base.errors" if kind is lpmdp.ModelError else kind.__module__
 
 
 def test_every_package_is_a_layer():
@@ -127,6 +140,21 @@ def test_a_package_uses_no_private_name_of_another(layer):
     assert foreign_private_names(layer, list(trees(layer))) == []
 
 
+def test_no_files_import_each_other_in_a_circle():
+    sources = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts): file.read_text(encoding="utf-8")
+        for file in (ROOT / "lpmdp").rglob("*.py")
+    }
+    order = import_order(sources)
+    assert order.index("lpmdp.model.space") < order.index("lpmdp.model.mdp")
+
+
+def test_the_check_on_circles_sees_an_import_inside_a_function():
+    sources = {"lpmdp.a": "from lpmdp.b import f", "lpmdp.b": "def f():\n    from lpmdp import a"}
+    with pytest.raises(CycleError):
+        import_order(sources)
+
+
 @pytest.mark.parametrize("module", PUBLIC_MODULES, ids=lambda module: module.__name__)
 def test_every_public_name_has_a_docstring(module):
     assert [name for name in module.__all__ if not has_own_docstring(getattr(module, name))] == []
@@ -138,7 +166,7 @@ def test_every_public_name_has_a_docstring(module):
         "import lpmdp",
         "import lpmdp.learners.learn",
         "from lpmdp import learn",
-        "def f():\n    from lpmdp.convert.arrays import from_pairs",
+        "def f():\n    from lpmdp.learners.learn import learn",
         "from ...learners import learn",
     ],
 )

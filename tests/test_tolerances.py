@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import ROOT
 
-HOME = ROOT / "lpmdp" / "_util" / "tolerances.py"
+HOME = ROOT / "lpmdp" / "_base" / "tolerances.py"
 SMALLEST_PLAIN_NUMBER = 1e-4
 # These judge by an absolute tolerance of their own.
 COMPARISONS = {"np.allclose", "np.isclose"}

@@ -1,21 +1,27 @@
 """The policy whose occupancy minimises a convex function."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.errors import as_count, as_number, warn
-from lpmdp._util.progress import progress_bar
-from lpmdp._util.tolerances import NEGLIGIBLE, is_accurate
-from lpmdp.analysis.convex_problem import ConvexProblem, Objective, Point
-from lpmdp.analysis.convex_steps import cutting_planes, natural_steps, projected_steps
-from lpmdp.exact.solution import Result
+from lpmdp._base.arrays import Floats
+from lpmdp._base.display import progress_bar
+from lpmdp._base.errors import as_count, as_number, warn
+from lpmdp._base.results import ByPair
+from lpmdp._base.tolerances import NEGLIGIBLE, is_accurate
+from lpmdp.analysis.convex_steps import (
+    ConvexProblem,
+    Objective,
+    Point,
+    cutting_planes,
+    natural_steps,
+    projected_steps,
+)
+from lpmdp.exact.solution import Solved
 from lpmdp.model.constraint import Constraint
-from lpmdp.model.mdp import MDP, check_model, dynamics_of
+from lpmdp.model.mdp import MDP, check_model
 from lpmdp.model.policy import Policy
 
 _METHODS = (projected_steps, natural_steps, cutting_planes)
@@ -23,8 +29,7 @@ _PATIENCE = 100  # a method hands over when this many steps have not halved the 
 _MOST_STEPS_UNPROVED = 20
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ConvexSolution(Result):
+class ConvexSolution(Solved, kind="convex solution"):
     """The answer of `solve_convex`. The fields not listed here are those of `Solution`.
 
     Attributes
@@ -39,10 +44,10 @@ class ConvexSolution(Result):
         The proved gap: no policy has a value lower than `objective` by more.
     """
 
-    occupancy: Floats
+    occupancy: ByPair
 
     def _columns(self) -> dict[str, Floats]:
-        return {"visits": dynamics_of(self.mdp).total(self.occupancy)}
+        return {"visits": self.mdp.dynamics.total(self.occupancy)}
 
 
 def solve_convex(

@@ -2,17 +2,16 @@
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
-from lpmdp._util import drawing
-from lpmdp._util.arrays import Floats, Ints, ReadOnlyArrays, typical_size
-from lpmdp._util.display import html_card
-from lpmdp._util.errors import ModelError, as_count, warn
-from lpmdp._util.progress import progress_bar
-from lpmdp._util.tolerances import NEGLIGIBLE, rounding_error
+from lpmdp._base import drawing
+from lpmdp._base.arrays import Floats, Ints, typical_size
+from lpmdp._base.display import progress_bar
+from lpmdp._base.errors import ModelError, as_count, warn
+from lpmdp._base.results import ErrorBound, Result, along
+from lpmdp._base.tolerances import NEGLIGIBLE, rounding_error
 from lpmdp.exact.average import Average
 from lpmdp.exact.criterion import Criterion, Discounted
 from lpmdp.exact.optimise import NoOptimum
@@ -31,8 +30,7 @@ _FEWEST_CORNERS = 100
 _MOST_MARKERS = 60
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ParetoCurve(ReadOnlyArrays):
+class ParetoCurve(Result, kind="pareto curve"):
     """The answer of `pareto`: the corners of a piecewise linear curve, in order of usage.
 
     Between two corners the best policy mixes theirs, so `np.interp(limit, curve.usage,
@@ -56,13 +54,13 @@ class ParetoCurve(ReadOnlyArrays):
         False if `max_corners` left corners out.
     """
 
-    usage: Floats
-    objective: Floats
-    policies: tuple[Policy, ...]
+    usage: Annotated[Floats, along("corners")]
+    objective: Annotated[Floats, along("corners")]
+    policies: Annotated[tuple[Policy, ...], along("corners")]
     name: str
     sense: Sense
     average: bool
-    error_bound: float
+    error_bound: ErrorBound
     converged: bool
 
     def __len__(self) -> int:
@@ -76,7 +74,9 @@ class ParetoCurve(ReadOnlyArrays):
         """
         import pandas as pd
 
-        return pd.DataFrame(self._columns()).rename_axis("corner")
+        slopes = np.append(np.diff(self.objective) / np.diff(self.usage), np.nan)
+        columns = {"usage": self.usage, "objective": self.objective, "slope": slopes}
+        return pd.DataFrame(columns).rename_axis("corner")
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the curve on `ax`, or on a new figure, and return the axes."""
@@ -91,27 +91,9 @@ class ParetoCurve(ReadOnlyArrays):
             ax.set_title(f"{len(self):,} corners, within {self.error_bound:.2g} of the whole curve")
         return ax
 
-    def _columns(self) -> dict[str, Floats]:
-        slopes = np.append(np.diff(self.objective) / np.diff(self.usage), np.nan)
-        return {"usage": self.usage, "objective": self.objective, "slope": slopes}
-
-    def __repr__(self) -> str:
-        return (
-            f"ParetoCurve({len(self):,} corners, {self.name} from {self.usage[0]:.6g} to "
-            f"{self.usage[-1]:.6g}, error_bound={self.error_bound:.1e}, converged={self.converged})"
-        )
-
-    def _repr_html_(self) -> str:
-        facts = {
-            "corners": f"{len(self):,}",
-            "error bound": f"{self.error_bound:.1e}",
-            "converged": self.converged,
-        }
-        columns = self._columns()
-        slopes = [*columns["slope"][:-1], ""]
-        rows = zip(range(len(self)), self.usage, self.objective, slopes, strict=True)
-        header = ("corner", self.name, self.sense, "slope")
-        return html_card("ParetoCurve", facts, header, rows, len(self))
+    def _facts(self) -> dict[str, Any]:
+        span = f"{self.name} from {self.usage[0]:.6g} to {self.usage[-1]:.6g}"
+        return {"corners": len(self), "usage": span, **super()._facts()}
 
 
 def pareto(

@@ -4,17 +4,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats
-from lpmdp._util.errors import ModelError
-from lpmdp._util.progress import progress_bar
-from lpmdp._util.tolerances import ACCURATE, SIX_DIGITS, is_zero, rounding_error
+from lpmdp._base.arrays import Bools, Floats
+from lpmdp._base.display import progress_bar
+from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import ACCURATE, SIX_DIGITS, is_zero, rounding_error
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.evaluation import optimum
 from lpmdp.exact.solve import scaled_tolerance
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.mdp import MDP, check_model, given_dynamics, known_costs, signed
-from lpmdp.model.policy import Policy, PolicyLike, as_policy, choice_of, policy_of
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP, check_model, known_costs, signed
+from lpmdp.model.policy import Policy, PolicyLike, as_policy, policy_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +64,7 @@ def sensitivity(
     costs = known_costs(mdp, "sensitivity")
     chosen = policy_of(mdp, optimum(mdp).choice) if policy is None else as_policy(mdp, policy)
     # A free loop stops being terminal as soon as its cost moves, so it stays a loop here.
-    dynamics = given_dynamics(mdp)
+    dynamics = mdp.given
     probabilities = chosen.probabilities
     chain = Chain(dynamics, probabilities)
     values = chain.values(costs)
@@ -110,10 +109,10 @@ def _require_optimal(mdp: MDP, policy: Policy, values: Floats) -> None:
     losing = losses > allowed
     if not losing.any():
         return
-    dynamics = given_dynamics(mdp)
-    mistakes = _advantages(dynamics, costs, best.values)[choice_of(policy)]
+    dynamics = mdp.given
+    mistakes = _advantages(dynamics, costs, best.values)[policy.choice]
     state = int(np.argmax(np.where(losing, mistakes, -1.0)))
-    label, better = index_of(mdp).pair_labels(best.choice[state])
+    label, better = mdp.space.pair_labels(best.choice[state])
     raise ModelError(
         f"The policy is not optimal, so it has no range in which it stays so: from state {label!r} "
         f"it loses {losses[state]:.6g}, and the best action there is {better!r}. Leave the policy "
@@ -159,7 +158,7 @@ class _Ranging:
     def room(self, pair: int) -> tuple[float, float]:
         """How far the pair's cost can fall, and rise, before some advantage is negative."""
         paid = np.zeros(self._dynamics.n_states)
-        paid[self._dynamics.pair_state[pair]] = self._probabilities[pair]
+        paid[self._dynamics.pair_states[pair]] = self._probabilities[pair]
         visits = self._system.solve(paid)
         # A unit rise in the cost raises the values by `visits`, and lowers the advantages by this.
         drops = self._flow @ visits

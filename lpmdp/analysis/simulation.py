@@ -1,21 +1,20 @@
 """Roll-outs of a policy, for the spread of what it costs."""
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lpmdp._util import drawing
-from lpmdp._util.arrays import Bools, Floats, Ints, ReadOnlyArrays, Rng, spans
-from lpmdp._util.display import html_card
-from lpmdp._util.errors import ModelError, as_count, as_generator, warn
-from lpmdp._util.progress import progress_bar
-from lpmdp._util.tolerances import SIX_DIGITS
+from lpmdp._base import drawing
+from lpmdp._base.arrays import Bools, Floats, Ints, Rng, spans
+from lpmdp._base.display import html_card, progress_bar
+from lpmdp._base.errors import ModelError, as_count, as_generator, warn
+from lpmdp._base.results import Result, Share, along
+from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.data.experience import Experience
 from lpmdp.data.simulator import Simulator
-from lpmdp.model.mdp import MDP, check_model, dynamics_of, known_costs
+from lpmdp.model.mdp import MDP, check_model, known_costs
 from lpmdp.model.policy import PolicyLike, as_policy
 
 if TYPE_CHECKING:
@@ -29,8 +28,7 @@ _LONGEST_WALK = 2**16  # steps between looks at the progress; their random numbe
 _MOST_BARS = 40
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Simulation(ReadOnlyArrays):
+class Simulation(Result, kind="simulation"):
     """The answer of `simulate`, with an entry for each episode. `len` counts the episodes.
 
     Attributes
@@ -49,12 +47,12 @@ class Simulation(ReadOnlyArrays):
         Every step, as `estimate` and `improve` take them.
     """
 
-    returns: Floats
-    lengths: Ints
-    truncated: Bools
-    discount: float
-    measure_names: tuple[str, ...]
-    measure_totals: Floats
+    returns: Annotated[Floats, along("episodes")]
+    lengths: Annotated[Ints, along("episodes")]
+    truncated: Annotated[Bools, along("episodes")]
+    discount: Share
+    measure_names: Annotated[tuple[str, ...], along("measures")]
+    measure_totals: Annotated[Floats, along("measures", "episodes")]
     experience: Experience
 
     def __len__(self) -> int:
@@ -199,7 +197,7 @@ def simulate(
     probabilities = as_policy(mdp, policy).probabilities
     episodes = as_count("episodes", episodes)
     limit = _usual_limit(mdp.discount, episodes) if steps is None else as_count("steps", steps)
-    can_end = dynamics_of(mdp).can_end
+    can_end = mdp.dynamics.can_end
     if episodes * (1 if can_end else limit) > MOST_STEPS:
         raise _too_long(episodes, limit)
 

@@ -1,28 +1,25 @@
 """The best policy when randomness is worth something."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import xlogy
 
-from lpmdp._util.arrays import Bools, Floats
-from lpmdp._util.errors import ModelError, as_number, warn
-from lpmdp._util.progress import progress_bar
-from lpmdp._util.tolerances import is_accurate, rounding_error
+from lpmdp._base.arrays import Bools, Floats
+from lpmdp._base.display import progress_bar
+from lpmdp._base.errors import ModelError, as_number, warn
+from lpmdp._base.results import Size
+from lpmdp._base.tolerances import is_accurate, rounding_error
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.evaluation import from_start, optimum
 from lpmdp.exact.solution import Solution
 from lpmdp.exact.solve import scaled_tolerance
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.mdp import MDP, check_model, dynamics_of, known_costs, signed
+from lpmdp.model.mdp import MDP, check_model, known_costs, signed
 from lpmdp.model.policy import Policy
-from lpmdp.model.space import index_of
 
 _MOST_ROUNDS = 200  # Newton's method takes about ten
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SoftSolution(Solution):
+class SoftSolution(Solution, kind="soft solution"):
     """The answer of `solve_soft`. The fields not listed here are those of `Solution`.
 
     Attributes
@@ -34,7 +31,7 @@ class SoftSolution(Solution):
     temperature : float
     """
 
-    temperature: float
+    temperature: Size
 
 
 def solve_soft(
@@ -78,7 +75,7 @@ def solve_soft(
     temperature = as_number("temperature", temperature, 0)
     tol = as_number("tol", tol, 0)
     target = scaled_tolerance(tol, np.append(costs, temperature))
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     prices = dynamics.zero_if_terminal(np.full(len(costs), temperature))
 
     values = optimum(mdp).values
@@ -152,7 +149,7 @@ def _most_steps(dynamics: Dynamics, chain: Chain, finite: Bools) -> float:
 
 
 def _too_hot(mdp: MDP, temperature: float, values: Floats) -> ModelError:
-    state = index_of(mdp).states[int(np.argmin(values))]
+    state = mdp.space.state_labels[int(np.argmin(values))]
     return ModelError(
         f"With discount 1 and temperature {temperature:g}, wandering from state {state!r} earns "
         f"more entropy than it costs, so the soft values are not finite. Use a lower temperature, "

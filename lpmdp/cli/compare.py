@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import lpmdp
-from lpmdp._util.errors import ModelError, warn
+from lpmdp._base.errors import ModelError, warn
 from lpmdp.cli.inputs import world_of
 from lpmdp.cli.report import Report, check_outputs, write_output
-from lpmdp.convert.output import replacing
 from lpmdp.model.mdp import MDP
+from lpmdp.tables.output import replacing
 
 _KEEP_LIMITS = ["focused-psgd", "psgd", "plug-in", "two-timescale"]
 _WITH_A_MODEL = [*_KEEP_LIMITS, "q-learning"]

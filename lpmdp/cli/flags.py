@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
-from lpmdp._util.errors import Option
+from lpmdp._base.errors import Option
 
 _RENAMED = {"columns": "column", "measures": "measure", "rng": "seed", "n_jobs": "jobs"}
 

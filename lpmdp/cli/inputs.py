@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import lpmdp
-from lpmdp._util.errors import ModelError, nearest, warn
-from lpmdp.convert.cells import matching
-from lpmdp.convert.sheets import file_kind
-from lpmdp.convert.tables import read_table
+from lpmdp._base.errors import ModelError, nearest, warn
 from lpmdp.model.constraint import Constraint
 from lpmdp.model.mdp import MDP
-from lpmdp.model.space import index_of
+from lpmdp.tables.cells import matching
+from lpmdp.tables.models import read_table
+from lpmdp.tables.sheets import file_kind
 
 _DRAWS = 2_000_000
 _LIVE_STEPS = 100_000  # Gymnasium takes some thousands a second, and our own sampling millions
@@ -68,7 +67,7 @@ def reading_of(options: Namespace, roles: Iterable[tuple[str, str]]) -> dict[str
 
 def states_named(mdp: MDP, names: list[str]) -> list[Any]:
     """The labels that some text on the command line stands for."""
-    states = index_of(mdp).states
+    states = mdp.space.state_labels
     labels = []
     for name, position in zip(names, matching(states, names), strict=True):
         if position is None:

@@ -12,8 +12,8 @@ from lpmdp.exact.evaluation import from_start, optimal_share
 from lpmdp.learners.history import Learned
 from lpmdp.learners.learn import default_learner
 from lpmdp.model.mdp import MDP
+from lpmdp.plots.boards import board_text
 from lpmdp.plots.policies import mistakes
-from lpmdp.plots.text import board_text
 
 _LAST_EPISODES = 100
 

@@ -6,9 +6,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lpmdp._util.errors import ModelError
-from lpmdp.convert.output import check_table_name, check_writable, write_table
+from lpmdp._base.errors import ModelError
 from lpmdp.model.mdp import MDP
+from lpmdp.tables.output import check_table_name, check_writable, write_table
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 
-from lpmdp._util.errors import ModelError, worded
+from lpmdp._base.errors import ModelError, worded
 from lpmdp.cli.arguments import make_parser
 from lpmdp.cli.flags import as_flag
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import lpmdp
-from lpmdp._util.errors import ModelError, Option, warn, worded
+from lpmdp._base.errors import ModelError, Option, warn, worded
 from lpmdp.cli.flags import as_flag
 from lpmdp.cli.inputs import (
     constraints_of,
@@ -21,7 +21,7 @@ from lpmdp.cli.report import Report, check_outputs, policy_report, printed
 from lpmdp.data.observations import Observations
 from lpmdp.exact.evaluation import from_start
 from lpmdp.model.mdp import MDP
-from lpmdp.plots.text import board_text
+from lpmdp.plots.boards import board_text
 
 _WITH_LOG = ("unseen", "value_range", "noise_sd", "skip_missing", "log_sheet", "log_column")
 _WITH_REACH = ("avoid", "minimise")

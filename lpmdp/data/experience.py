@@ -1,26 +1,86 @@
-"""Steps that were taken, in order."""
+"""Steps that were taken: a batch as a source returns it, and a whole record in order."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats, Ints, ReadOnlyArrays
-from lpmdp._util.display import html_card
-from lpmdp._util.errors import ModelError
-from lpmdp.data.batch import Arrivals, Batch
-from lpmdp.model.index import NO_ACTION, Index
+from lpmdp._base.arrays import Bools, Floats, Ints
+from lpmdp._base.display import html_card
+from lpmdp._base.errors import ModelError
+from lpmdp._base.results import Result, along
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import Sense
 from lpmdp.model.outcomes import ENDS
-from lpmdp.model.space import Space, index_of
+from lpmdp.model.space import NO_ACTION, Space
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Experience(ReadOnlyArrays):
+class Arrivals(NamedTuple):
+    """Where some steps led."""
+
+    next_states: Ints
+    terminated: Bools
+    truncated: Bools
+
+
+class Batch:
+    """Sampled steps, from `Task.draw` or `Task.walk`. `len` counts them.
+
+    Attributes
+    ----------
+    pairs : ndarray
+        Each step's position in `task.space.pairs`.
+    values : ndarray
+        Each step's cost or reward, as `task.sense` says. It is drawn together with the next state.
+
+    Examples
+    --------
+    >>> from types import SimpleNamespace
+    >>> def start(task):
+    ...     batch = task.draw([0, 1, 2, 3, 4, 5])
+    ...     print(batch, batch.pairs, batch.terminated.any())
+    ...     return SimpleNamespace(step=lambda: True, policy=lambda: ["clockwise"] * 3)
+    >>> learned = lpmdp.learn(lpmdp.envs.ring(), SimpleNamespace(start=start), samples=6)
+    Batch(6 steps) [0 1 2 3 4 5] False
+    """
+
+    def __init__(self, pairs: Ints, values: Floats, arrivals: Arrivals | Callable[[], Arrivals]):
+        self.pairs = pairs
+        self.values = values
+        # Many learners never look at next states, so a source may put off finding them.
+        self._given = arrivals
+
+    @cached_property
+    def _arrivals(self) -> Arrivals:
+        return self._given if isinstance(self._given, Arrivals) else self._given()
+
+    @property
+    def next_states(self) -> Ints:
+        """Where each step led, by position in `task.space.states`; -1 if it ended in no state."""
+        return self._arrivals.next_states
+
+    @property
+    def terminated(self) -> Bools:
+        """Whether each step ended its episode, so that nothing more is paid."""
+        return self._arrivals.terminated
+
+    @property
+    def truncated(self) -> Bools:
+        """Whether the episode was cut short after each step. That is no ending."""
+        return self._arrivals.truncated
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __repr__(self) -> str:
+        return f"Batch({len(self):,} steps)"
+
+
+class Experience(Result, kind="experience"):
     """Steps in the order in which they were taken, one episode after another.
 
     Get one from `read_experience`, `learned.experience` or `simulate`. `len` counts its steps.
@@ -45,11 +105,11 @@ class Experience(ReadOnlyArrays):
 
     space: Space
     sense: Sense
-    pairs: Ints
-    values: Floats
-    next_states: Ints
-    terminated: Bools
-    truncated: Bools
+    pairs: Annotated[Ints, along("steps")]
+    values: Annotated[Floats, along("steps")]
+    next_states: Annotated[Ints, along("steps")]
+    terminated: Annotated[Bools, along("steps")]
+    truncated: Annotated[Bools, along("steps")]
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -66,13 +126,13 @@ class Experience(ReadOnlyArrays):
 
         The columns are episode, state, action, cost or reward, next_state, ends and truncated.
         """
-        index = index_of(self)
-        frame = index.pair_frame(self.pairs)
+        space = self.space
+        frame = space.pair_frame(self.pairs)
         frame.insert(0, "episode", self.episodes)
         frame[self.sense] = self.values.copy()
         # A step that led nowhere repeats its own state, which keeps a column of integers whole.
-        after = np.where(self.next_states < 0, index.pair_state[self.pairs], self.next_states)
-        for name, column in index.state_columns(after, "next_state").items():
+        after = np.where(self.next_states < 0, space.pair_states[self.pairs], self.next_states)
+        for name, column in space.state_columns(after, "next_state").items():
             frame[name] = column
         return frame.assign(ends=self.terminated.copy(), truncated=self.truncated.copy())
 
@@ -81,18 +141,20 @@ class Experience(ReadOnlyArrays):
         return {
             "steps": f"{len(self):,}",
             "episodes": f"{min(finished + 1, len(self)):,}",
-            "states": f"{index_of(self).n_states:,}",
+            "states": f"{self.space.n_states:,}",
         }
 
     def __repr__(self) -> str:
         return f"Experience({', '.join(f'{n} {name}' for name, n in self._facts().items())})"
 
     def _repr_html_(self) -> str:
-        index = index_of(self)
+        space = self.space
 
         def row(step: int) -> tuple[object, ...]:
-            after = "(ends)" if self.terminated[step] else index.states[self.next_states[step]]
-            return (*index.pair_labels(self.pairs[step]), self.values[step], after)
+            after = (
+                "(ends)" if self.terminated[step] else space.state_labels[self.next_states[step]]
+            )
+            return (*space.pair_labels(self.pairs[step]), self.values[step], after)
 
         header = ("state", "action", self.sense, "next state")
         return html_card("Experience", self._facts(), header, map(row, range(len(self))), len(self))
@@ -108,8 +170,8 @@ def check_experience(experience: object) -> None:
 
 def steps_in(space: Space, sense: Sense, experience: Experience) -> Batch:
     """The same steps by the positions of another space, and in its sense."""
-    source = index_of(experience)
-    target = index_of(space)
+    source = experience.space
+    target = space
     pairs = np.zeros(source.n_pairs, dtype=np.int64)
     taken = np.unique(experience.pairs)
     pairs[taken] = target.pairs_named(map(source.pair_labels, taken))
@@ -117,10 +179,10 @@ def steps_in(space: Space, sense: Sense, experience: Experience) -> Batch:
     # The last entry serves the steps that led to no state.
     states = np.full(source.n_states + 1, ENDS)
     for state in np.unique(experience.next_states[experience.terminated]):
-        found = target.states.find(source.states[state])
+        found = target.state_labels.find(source.state_labels[state])
         states[state] = ENDS if found is None else found
     entered = np.unique(experience.next_states[~experience.terminated])
-    states[entered] = target.states.positions(source.states[state] for state in entered)
+    states[entered] = target.state_labels.positions(source.state_labels[state] for state in entered)
 
     values = experience.values if sense == experience.sense else 0.0 - experience.values
     arrivals = Arrivals(states[experience.next_states], experience.terminated, experience.truncated)
@@ -140,5 +202,5 @@ def tried_pairs(states: Labels, actions: Labels, state: Ints, action: Ints) -> t
     keys = np.sort(np.concatenate([taken, idle * width + NO_ACTION + 1]))
     first_pair = np.searchsorted(keys // width, np.arange(len(states) + 1))
     pair_action = (keys % width - 1).astype(np.int32)
-    index = Index(states, actions, first_pair, pair_action, np.zeros(len(states), dtype=bool))
-    return Space(index), np.searchsorted(keys, taken).astype(np.int32)[codes]
+    space = Space(states, actions, first_pair, pair_action, np.zeros(len(states), dtype=bool))
+    return space, np.searchsorted(keys, taken).astype(np.int32)[codes]

@@ -1,16 +1,16 @@
 """What has been seen of each pair's cost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats, Ints, first, read_only
-from lpmdp._util.display import html_card
-from lpmdp._util.errors import ModelError, as_floats, warn
-from lpmdp.model.mdp import MDP, check_model, dynamics_of, signed
-from lpmdp.model.space import HasSpace, index_of
+from lpmdp._base.arrays import Floats, Ints, first, read_only
+from lpmdp._base.display import html_card
+from lpmdp._base.errors import ModelError, as_finite, as_floats, warn
+from lpmdp.model.mdp import MDP, check_model, signed
+from lpmdp.model.space import HasSpace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,9 +51,9 @@ class Observations:
 
     def __init__(self, mdp: MDP):
         check_model(mdp)
-        self._mdp = mdp.without_costs()
-        size = index_of(mdp).n_pairs
-        self._tally = Tally(
+        self.mdp = mdp.without_costs()
+        size = mdp.space.n_pairs
+        self.tally = Tally(
             count=np.zeros(size, dtype=np.int64),
             mean=np.zeros(size),
             squares=np.zeros(size),
@@ -74,100 +74,90 @@ class Observations:
             states = [states]
             actions = [actions]
             numbers = numbers[None]
-        pairs = labelled_pairs(self._mdp, states, actions)
-        record_given(self, pairs, checked_costs(self._mdp, pairs, numbers, "values"))
+        pairs = labelled_pairs(self.mdp, states, actions)
+        record_given(self, pairs, checked_costs(self.mdp, pairs, numbers, "values"))
 
     @property
     def count(self) -> Ints:
         """How often each pair was observed."""
-        return read_only(self._tally.count.copy())
+        return read_only(self.tally.count.copy())
 
     @property
     def mean(self) -> Floats:
         """Each pair's sample mean; NaN if it was never seen."""
-        return np.where(self._tally.count > 0, signed(self._mdp, self._tally.mean), np.nan)
+        return np.where(self.tally.count > 0, signed(self.mdp, self.tally.mean), np.nan)
 
     @property
     def variance(self) -> Floats:
         """Each pair's unbiased sample variance; NaN with fewer than two samples."""
-        count = self._tally.count
-        return np.where(count > 1, self._tally.squares / np.maximum(count - 1, 1), np.nan)
+        count = self.tally.count
+        return np.where(count > 1, self.tally.squares / np.maximum(count - 1, 1), np.nan)
 
     @property
     def unseen(self) -> tuple[tuple[Any, Any], ...]:
         """The (state, action) pairs never observed. A terminal state's need no observing."""
-        return tuple(map(index_of(self._mdp).pair_labels, unseen_pairs(self)))
+        return tuple(map(self.mdp.space.pair_labels, unseen_pairs(self)))
 
     def to_frame(self) -> "pd.DataFrame":
         """Columns state, action, count, mean and variance."""
-        frame = self._mdp.space.to_frame()
-        return frame.assign(count=self._tally.count.copy(), mean=self.mean, variance=self.variance)
+        frame = self.mdp.space.to_frame()
+        return frame.assign(count=self.tally.count.copy(), mean=self.mean, variance=self.variance)
 
     def __repr__(self) -> str:
-        count = self._tally.count
+        count = self.tally.count
         unseen = len(unseen_pairs(self))
         return f"Observations({count.sum():,} samples, {unseen:,} of {len(count):,} pairs unseen)"
 
     def _repr_html_(self) -> str:
-        index = index_of(self._mdp)
+        space = self.mdp.space
         count = self.count
         mean = self.mean
         variance = self.variance
 
         def row(pair: int) -> tuple[object, ...]:
-            return (*index.pair_labels(pair), count[pair], mean[pair], variance[pair])
+            return (*space.pair_labels(pair), count[pair], mean[pair], variance[pair])
 
         facts = {"samples": f"{count.sum():,}", "pairs unseen": len(unseen_pairs(self))}
         header = ("state", "action", "count", "mean", "variance")
         return html_card("Observations", facts, header, map(row, range(len(count))), len(count))
 
 
-def tally_of(observations: Observations) -> Tally:
-    """The arrays themselves, which later samples change in place. Copy what must stay."""
-    return observations._tally
-
-
-def model_of(observations: Observations) -> MDP:
-    """The model that was observed, without its costs."""
-    return observations._mdp
-
-
 def observations_from(mdp: MDP, tally: Tally) -> Observations:
     """Observations that hold a copy of this tally. Unchecked."""
     observations = Observations(mdp)
-    _write(observations._tally, slice(None), tally)
+    _write(observations.tally, slice(None), tally)
     return observations
 
 
 def unseen_pairs(observations: Observations) -> Ints:
-    live = dynamics_of(observations._mdp).live_pairs
-    return np.extract(observations._tally.count[live] == 0, live)
+    live = observations.mdp.dynamics.live_pairs
+    return np.extract(observations.tally.count[live] == 0, live)
 
 
 def mean_costs(observations: Observations, unseen: float | None = None) -> Floats:
     """A fresh array of estimates. Unseen pairs get `unseen`, or else the mean of all samples."""
-    count = observations._tally.count
-    mean = observations._tally.mean
+    count = observations.tally.count
+    mean = observations.tally.mean
     if count.all():
         costs = mean.copy()
     else:
         if unseen is None:
             unseen = float(np.sum(count * mean) / max(count.sum(), 1))
         costs = np.where(count > 0, mean, unseen)
-    return dynamics_of(observations._mdp).with_terminal_costs(costs)
+    return observations.mdp.dynamics.with_terminal_costs(costs)
 
 
 def record_given(observations: Observations, pairs: Ints, costs: Floats) -> None:
     """Record a user's own samples, and warn of those that the model overrules."""
-    mdp = observations._mdp
-    dynamics = dynamics_of(mdp)
-    states = dynamics.pair_state[pairs]
+    mdp = observations.mdp
+    dynamics = mdp.dynamics
+    states = dynamics.pair_states[pairs]
     worth = 0.0 if dynamics.terminal_costs is None else dynamics.terminal_costs[states]
     idle = np.unique(pairs[dynamics.terminal[states] & (costs != worth)])
     if len(idle):
         warn(
             f"A terminal state is worth 0, or what terminal= says, so the {mdp.sense}s given for "
-            f"{index_of(mdp).name_pairs(idle, 3)} play no part. Put them on the actions that lead "
+            f"{mdp.space.name_pairs(idle, 3)} play no part. Put them on the actions that lead "
             f"there, or build the model without {mdp.sense}s and with that state not terminal."
         )
     record(observations, pairs, costs)
@@ -175,7 +165,7 @@ def record_given(observations: Observations, pairs: Ints, costs: Floats) -> None
 
 def record(observations: Observations, pairs: Ints, costs: Floats) -> None:
     """Add checked costs, in a time that does not depend on the size of the model."""
-    tally = observations._tally
+    tally = observations.tally
     if _FEW * len(pairs) >= len(tally.count):
         _write(tally, slice(None), _merged(tally, pairs, costs))
         return
@@ -186,7 +176,7 @@ def record(observations: Observations, pairs: Ints, costs: Floats) -> None:
 
 def record_one(observations: Observations, pair: int, cost: float) -> None:
     """Add one checked cost, by Welford's update."""
-    tally = observations._tally
+    tally = observations.tally
     count = tally.count.item(pair) + 1
     deviation = cost - tally.mean.item(pair)
     mean = tally.mean.item(pair) + deviation / count
@@ -225,12 +215,12 @@ def _write(tally: Tally, places: Any, new: tuple[Any, ...]) -> None:
 
 
 def labelled_pairs(home: HasSpace, states: Iterable[Any], actions: Iterable[Any]) -> Ints:
-    index = index_of(home)
-    state = index.states.positions(states)
-    action = index.actions.positions(actions)
+    space = home.space
+    state = space.state_labels.positions(states)
+    action = space.action_labels.positions(actions)
     if len(state) != len(action):
         raise ModelError(f"There are {len(state)} states and {len(action)} actions; give as many.")
-    return index.require_pairs(state, action)
+    return space.require_pairs(state, action)
 
 
 def as_values(source: str, values: Any) -> Floats:
@@ -257,7 +247,7 @@ def checked_costs(mdp: MDP, pairs: Ints, values: object, source: str) -> Floats:
     bad = first(~np.isfinite(numbers))
     if bad is not None:
         raise ModelError(
-            f"{source} has {numbers[bad]} for {index_of(mdp).name_pairs([int(pairs[bad])])}; "
+            f"{source} has {numbers[bad]} for {mdp.space.name_pairs([int(pairs[bad])])}; "
             f"give a finite {mdp.sense}."
         )
     if np.abs(numbers).max(initial=0.0) > LARGEST_VALUE:
@@ -280,8 +270,19 @@ def check_observations(mdp: MDP, observations: object) -> None:
             f"Expected Observations, not {type(observations).__name__}. Use learned.observations, "
             f"or read_observations for a table."
         )
-    if mdp.space != observations._mdp.space or mdp.sense != observations._mdp.sense:
+    if mdp.space != observations.mdp.space or mdp.sense != observations.mdp.sense:
         raise ModelError(
             "These observations belong to a model with other pairs or the other sense. "
             "Collect or read them for this model."
         )
+
+
+def as_range(value_range: object) -> tuple[float, float]:
+    if isinstance(value_range, Mapping):
+        raise ModelError(
+            "value_range is one (lowest, highest) for all pairs; noise_sd can differ by pair."
+        )
+    low, high = as_finite("value_range", value_range, (2,)).tolist()
+    if not low < high:
+        raise ModelError(f"value_range is {value_range}; give (lowest, highest).")
+    return low, high

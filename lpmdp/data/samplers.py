@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lpmdp._util.arrays import Floats, Ints
+from lpmdp._base.arrays import Floats, Ints
 from lpmdp.data.observations import checked_costs
 from lpmdp.model.mdp import MDP
-from lpmdp.model.space import index_of
 
 Sampler: TypeAlias = Callable[[NDArray[Any], NDArray[Any], np.random.Generator], ArrayLike]
 
@@ -76,9 +75,9 @@ def ask(
     rescue: Rescue,
 ) -> Floats:
     """The sampler's costs for these pairs. If it fails part way, `rescue` gets the first ones."""
-    index = index_of(mdp)
-    states = index.states.take(index.pair_state[pairs])
-    actions = index.actions.take(index.pair_action[pairs])
+    space = mdp.space
+    states = space.state_labels.take(space.pair_states[pairs])
+    actions = space.action_labels.take(space.pair_actions[pairs])
     if not isinstance(sampler, _PerSample):
         try:
             returned = sampler(states, actions, rng)

@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats, Ints
-from lpmdp._util.errors import ModelError, Option
-from lpmdp._util.jit import Indices, kernel, unsigned
-from lpmdp.data.batch import Arrivals, Batch
-from lpmdp.data.ledger import Ledger
+from lpmdp._base.arrays import Bools, Floats, Ints
+from lpmdp._base.errors import ModelError, Option
+from lpmdp._base.jit import Indices, kernel, unsigned
+from lpmdp.data.experience import Arrivals, Batch
 from lpmdp.data.observations import LARGEST_VALUE, out_of_range
 from lpmdp.data.samplers import Rescue, Sampler, ask
-from lpmdp.data.source import Step
+from lpmdp.data.source import Ledger, Step
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.mdp import MDP, cost_law, dynamics_of, outcomes_of, signed
+from lpmdp.model.mdp import MDP, outcomes_of, signed
 from lpmdp.model.outcomes import ENDS, Outcomes
 
 # Without restarts, a walk that never ends would stay where the current policy leads it.
@@ -119,8 +118,8 @@ class Simulator:
         self._mdp = mdp
         self._rng = rng
         self._sampler = sampler
-        self._law = cost_law(mdp)
-        self._dynamics = dynamics or dynamics_of(mdp)
+        self._law = mdp.law
+        self._dynamics = dynamics or mdp.dynamics
         self._has_terminal = bool(self._dynamics.terminal.any())
         self._restarts = mdp.start if restarts is None else restarts
         self._restart_chance = restart_chance
@@ -244,7 +243,7 @@ class Simulator:
         dynamics = self._dynamics
         if not self._has_terminal:
             return self._sampled(pairs, outcomes, rescue)
-        states = dynamics.pair_state[pairs]
+        states = dynamics.pair_states[pairs]
         ended = dynamics.terminal[states]
         if not ended.any():
             return self._sampled(pairs, outcomes, rescue)

@@ -1,11 +1,105 @@
-"""The one interface to experience, whether a model simulates it or an environment lives it."""
+"""The one interface to experience, simulated or live, and the account of what a run has seen."""
 
+from array import array
 from typing import Protocol, TypeAlias
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp.data.batch import Batch
-from lpmdp.data.ledger import Ledger
+import numpy as np
+
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp.data.experience import Batch, Experience
+from lpmdp.data.observations import LARGEST_VALUE, Observations, out_of_range, record, record_one
+from lpmdp.model.mdp import Sense, signed
 from lpmdp.model.space import Space
+
+_ENOUGH_TO_JUDGE = 100  # samples; a few tiny values may come before ordinary ones
+
+
+class Ledger:
+    """A source writes each sample here as soon as it has it, so that a failure loses nothing."""
+
+    def __init__(self, sense: Sense, observations: Observations | None, keeps_steps: bool):
+        self.sense = sense
+        self.observations = observations
+        self.keeps_steps = keeps_steps
+        self.used = 0
+        self.has_drawn = False
+        self.has_acted = False
+        self._largest = 0.0
+        self._pairs = array("q")
+        self._values = array("d")
+        self._next_states = array("q")
+        self._terminated = array("b")
+        self._truncated = array("b")
+
+    def add_draws(self, pairs: Ints, costs: Floats) -> None:
+        self.has_drawn = True
+        self._add(pairs, costs)
+
+    def add_walk(self, batch: Batch) -> None:
+        self.has_acted = True
+        if self.keeps_steps:
+            self.log(batch)
+        self._add(batch.pairs, signed(self, batch.values))
+
+    def _add(self, pairs: Ints, costs: Floats) -> None:
+        if self._largest < 1 / LARGEST_VALUE:
+            self._largest = max(self._largest, np.abs(costs).max(initial=0.0))
+        if self.observations is not None:
+            record(self.observations, pairs, costs)
+        self.used += len(pairs)
+        if self.used >= _ENOUGH_TO_JUDGE:
+            self.check_scale()
+
+    def add_step(
+        self, pair: int, value: float, next_state: int, terminated: bool, truncated: bool
+    ) -> None:
+        if self.keeps_steps:
+            self._pairs.append(pair)
+            self._values.append(value)
+            self._next_states.append(next_state)
+            self._terminated.append(terminated)
+            self._truncated.append(truncated)
+        if self.observations is not None:
+            record_one(self.observations, pair, value if self.sense == "cost" else 0.0 - value)
+        self.has_acted = True
+        self.used += 1
+        if abs(value) > self._largest:
+            self._largest = abs(value)
+            if self._largest > LARGEST_VALUE:
+                raise out_of_range(self._largest)
+
+    def check_scale(self) -> None:
+        """Refuse values that are all so small that their squares would pass for 0."""
+        if 0 < self._largest < 1 / LARGEST_VALUE:
+            raise out_of_range(self._largest)
+
+    def log(self, steps: Batch) -> None:
+        """Keep steps, with no charge to the budget."""
+        self._pairs.frombytes(np.asarray(steps.pairs, np.int64).tobytes())
+        self._values.frombytes(steps.values.tobytes())
+        self._next_states.frombytes(np.asarray(steps.next_states, np.int64).tobytes())
+        self._terminated.frombytes(steps.terminated.tobytes())
+        self._truncated.frombytes(steps.truncated.tobytes())
+
+    def cut_episode(self) -> None:
+        """Note that the next step does not follow from the last."""
+        if self._truncated and not self._terminated[-1]:
+            self._truncated[-1] = True
+
+    def experience(self, space: Space, begin: int = 0) -> Experience:
+        """The steps kept, from number `begin` on."""
+        # The last column is written last, so a step that Ctrl-C cut in two is left out.
+        steps = slice(begin, len(self._truncated))
+        return Experience(
+            space=space,
+            sense=self.sense,
+            pairs=np.array(self._pairs[steps]),
+            values=np.array(self._values[steps]),
+            next_states=np.array(self._next_states[steps]),
+            terminated=np.array(self._terminated[steps]).astype(bool),
+            truncated=np.array(self._truncated[steps]).astype(bool),
+        )
+
 
 Step: TypeAlias = tuple[int, float, bool, bool]  # next state, value, terminated, truncated
 

@@ -6,9 +6,9 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from lpmdp.convert.records import Record, from_records
-from lpmdp.model.layout import CardTable
+from lpmdp.model.functions import Record, from_records
 from lpmdp.model.mdp import MDP, with_layout
+from lpmdp.model.space import CardTable
 
 STICK = 0
 HIT = 1

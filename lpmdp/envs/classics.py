@@ -4,15 +4,25 @@ from itertools import product
 
 import numpy as np
 
-from lpmdp._util.arrays import spans
-from lpmdp._util.errors import as_count, as_number
-from lpmdp.convert.arrays import from_arrays
-from lpmdp.envs.sizes import check_size
+from lpmdp._base.arrays import spans
+from lpmdp._base.errors import ModelError, as_count, as_number
+from lpmdp.model.arrays import from_arrays
 from lpmdp.model.build import Setting, model_from_outcomes
 from lpmdp.model.labels import Labels
-from lpmdp.model.layout import Grid
 from lpmdp.model.mdp import MDP, with_law, with_layout
 from lpmdp.model.outcomes import CostLaw
+from lpmdp.model.space import Grid
+
+MOST_OUTCOMES = 15_000_000  # building takes up to 170 bytes for each
+
+
+def check_size(call: str, outcomes: float) -> None:
+    """Refuse a model of this many (state, action, outcome) triples before any of it is built."""
+    if outcomes > MOST_OUTCOMES:
+        raise ModelError(
+            f"{call} would have more than {MOST_OUTCOMES:,} transitions, the most that a built-in "
+            f"model can have. Make it smaller, or build it from sparse arrays with from_pairs."
+        )
 
 
 def ring(discount: float = 0.9) -> MDP:

@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from lpmdp._util.errors import as_count, as_number
-from lpmdp.convert.records import Record, from_records
-from lpmdp.envs.sizes import check_size
+from lpmdp._base.errors import as_count, as_number
+from lpmdp.envs.classics import check_size
 from lpmdp.model.build import Setting, model_from_outcomes
+from lpmdp.model.functions import Record, from_records
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.jit import Indices, Rows, kernel, rows_of, unsigned
-from lpmdp._util.tolerances import EPSILON
+from lpmdp._base.arrays import Floats
+from lpmdp._base.jit import Indices, Rows, kernel, rows_of, unsigned
+from lpmdp._base.tolerances import EPSILON
 from lpmdp.model.dynamics import Dynamics
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.jit import Indices, Rows, kernel, rows_of, unsigned
-from lpmdp._util.threads import in_parallel, thread_count
-from lpmdp._util.tolerances import EPSILON
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.jit import Indices, Rows, kernel, rows_of, unsigned
+from lpmdp._base.threads import in_parallel, thread_count
+from lpmdp._base.tolerances import EPSILON
 from lpmdp.model.dynamics import Dynamics
 
 # Waking a thread takes about as long as this many multiply-adds.

@@ -7,15 +7,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Ints, Sparse
-from lpmdp._util.elimination import Pattern, pattern_of
-from lpmdp._util.sparse import fills_in
-from lpmdp._util.tolerances import is_zero
+from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
+from lpmdp._base.tolerances import is_zero
 from lpmdp.exact.long_run import LongRun
 from lpmdp.exact.system import ChainSystem
+from lpmdp.linalg.elimination import Pattern, pattern_of
+from lpmdp.linalg.sparse import fills_in
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.graph import closed_classes, hops_from, hops_to
-from lpmdp.model.passes import Components, components
+from lpmdp.model.graph import Components, closed_classes, components, hops_from, hops_to
 
 # Finding an order of elimination takes as long as eliminating, so a model's policies share one.
 _patterns: WeakKeyDictionary[Dynamics, Pattern | None] = WeakKeyDictionary()
@@ -174,6 +173,6 @@ class Chain:
         occupancy = np.zeros(self._dynamics.n_pairs)
         visits = np.maximum(visits, 0.0)
         if not self._is_pure:
-            visits = self._shares * visits[self._dynamics.pair_state[self.pairs]]
+            visits = self._shares * visits[self._dynamics.pair_states[self.pairs]]
         occupancy[self.pairs] = visits
         return occupancy

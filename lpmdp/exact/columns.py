@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints, typical_size
-from lpmdp._util.programs import Program
-from lpmdp._util.simplex import Status
-from lpmdp._util.tolerances import FEASIBLE, NEGLIGIBLE, rounding_error
+from lpmdp._base.arrays import Floats, Ints, typical_size
+from lpmdp._base.tolerances import FEASIBLE, NEGLIGIBLE, rounding_error
 from lpmdp.exact.criterion import Criterion
+from lpmdp.linalg.programs import Program
+from lpmdp.linalg.simplex import Status
 
 # An occupancy is about as accurate as a sum of this many terms.
 OCCUPANCY_TERMS = 16

@@ -13,12 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats
-from lpmdp._util.errors import ModelError, Option
-from lpmdp._util.programs import Answer, Program, exact_is_affordable
-from lpmdp._util.progress import progress_bar
-from lpmdp._util.simplex import Status
-from lpmdp._util.tolerances import ACCURATE, SIX_DIGITS, is_accurate, is_feasible, rounding_error
+from lpmdp._base.arrays import Bools, Floats
+from lpmdp._base.display import progress_bar
+from lpmdp._base.errors import ModelError, Option
+from lpmdp._base.tolerances import ACCURATE, SIX_DIGITS, is_accurate, is_feasible, rounding_error
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.columns import OCCUPANCY_TERMS, Columns, Plan
 from lpmdp.exact.criterion import Criterion as Criterion
@@ -27,11 +25,12 @@ from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.optimise import NoOptimum
 from lpmdp.exact.rationals import exact_optimum_within
 from lpmdp.exact.solution import Solution
+from lpmdp.linalg.programs import Answer, Program, exact_is_affordable
+from lpmdp.linalg.simplex import Status
 from lpmdp.model.constraint import Limits
 from lpmdp.model.graph import OTHER_CRITERIA
 from lpmdp.model.mdp import MDP, signed, with_costs
 from lpmdp.model.policy import Policy
-from lpmdp.model.space import index_of
 
 _MOST_POLICIES = 10_000
 _MOST_TIES = 30  # tied optima to try, when the first belongs to no policy
@@ -106,7 +105,7 @@ def constrained_optimum(
         tied = next(filter(problem.is_converged, problem.tied_optima(plan)), None)
         if tied is not None:
             return tied
-        pair = index_of(criterion.mdp).name_pairs([int(missed.argmax())])
+        pair = criterion.mdp.space.name_pairs([int(missed.argmax())])
         raise ModelError(criterion.unattainable(pair))
     if best.bound == np.inf:
         raise ModelError(

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Ints, Sparse
-from lpmdp._util.tolerances import FEASIBLE
+from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
+from lpmdp._base.tolerances import FEASIBLE
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.optimise import Search, run_search
@@ -21,7 +21,7 @@ from lpmdp.model.graph import (
     require_live_start,
     with_free_endings,
 )
-from lpmdp.model.mdp import MDP, dynamics_of
+from lpmdp.model.mdp import MDP
 
 # Past this size HiGHS slows sharply on random models, whose bases fill in.
 HIGHS_TRANSITIONS = 10_000
@@ -87,7 +87,7 @@ class Criterion(ABC):
         """A, where Ax is each state's flow out less its flow in. No entry is a difference."""
         dynamics = self.dynamics
         entries = dynamics.transitions.tocoo()
-        goes = entries.col != dynamics.pair_state[entries.row]
+        goes = entries.col != dynamics.pair_states[entries.row]
         places = (entries.col[goes], entries.row[goes])
         shape = (dynamics.n_states, dynamics.n_pairs)
         arrivals = sparse.csr_array((dynamics.discount * entries.data[goes], places), shape)
@@ -109,7 +109,7 @@ class Discounted(Criterion):
         start: Floats | None = None,
         amounts: Floats | None = None,
     ):
-        dynamics = dynamics_of(mdp)
+        dynamics = mdp.dynamics
         amounts = mdp.costs if amounts is None else amounts
         if dynamics.discount == 1 and amounts is not None:
             dynamics = with_free_endings(dynamics, amounts)

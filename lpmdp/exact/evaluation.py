@@ -5,17 +5,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats
-from lpmdp._util.errors import as_count, warn
-from lpmdp._util.tolerances import ACCURATE, rounding_error
+from lpmdp._base.arrays import Bools, Floats
+from lpmdp._base.errors import as_count, warn
+from lpmdp._base.tolerances import ACCURATE, rounding_error
 from lpmdp.exact.advantages import advantages
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.optimise import Search, cost_scale, run_search
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import Graph, ending_dynamics
-from lpmdp.model.mdp import MDP, check_model, dynamics_of, known_costs, measure_named, signed
-from lpmdp.model.policy import PolicyLike, as_policy, choice_of
+from lpmdp.model.mdp import MDP, check_model, known_costs, measure_named, signed
+from lpmdp.model.policy import PolicyLike, as_policy
 
 _MOST_REFINEMENTS = 5
 
@@ -68,7 +68,7 @@ def evaluate(
     """
     check_model(mdp)
     amounts = known_costs(mdp, "evaluate") if measure is None else measure_named(mdp, measure)
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     chain = Chain(dynamics, as_policy(mdp, policy).probabilities)
     if horizon is None:
         totals = _checked_totals(dynamics, chain, amounts)
@@ -219,7 +219,7 @@ def optimum(mdp: MDP) -> Estimate:
 
 def optimal_share(mdp: MDP, policy: PolicyLike) -> float:
     """The share of non-terminal states where the policy's likeliest action is among the best."""
-    right = optimal_pairs(mdp)[choice_of(as_policy(mdp, policy))][~dynamics_of(mdp).terminal]
+    right = optimal_pairs(mdp)[as_policy(mdp, policy).choice][~mdp.dynamics.terminal]
     return float(right.mean()) if len(right) else 1.0
 
 

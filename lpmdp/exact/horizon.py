@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Annotated, Any, overload
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints, ReadOnlyArrays, first
-from lpmdp._util.errors import ModelError, as_count, as_number, warn
-from lpmdp._util.tolerances import NEGLIGIBLE
+from lpmdp._base.arrays import Floats, Ints, first
+from lpmdp._base.errors import ModelError, as_count, as_number, warn
+from lpmdp._base.results import ErrorBound, Result, along
+from lpmdp._base.tolerances import NEGLIGIBLE
 from lpmdp.exact.bellman import Bellman
 from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.optimise import cost_scale
 from lpmdp.model.inputs import per_state
 from lpmdp.model.lp import PerState
-from lpmdp.model.mdp import MDP, check_model, dynamics_of, known_costs, signed
+from lpmdp.model.mdp import MDP, check_model, known_costs, signed
 from lpmdp.model.policy import Policy, policy_card, policy_of
-from lpmdp.model.space import index_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,8 +44,7 @@ class _Policies(Sequence[Policy]):
         return f"<{len(self):,} policies, one a period>"
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class HorizonSolution(ReadOnlyArrays):
+class HorizonSolution(Result, kind="horizon solution"):
     """The answer of `solve_finite_horizon`. Periods count from 0.
 
     Attributes
@@ -65,10 +64,10 @@ class HorizonSolution(ReadOnlyArrays):
     (3, 3)
     """
 
-    values_by_period: Floats
-    error_bound: float
+    values_by_period: Annotated[Floats, along(None, "states")]
+    error_bound: ErrorBound
     mdp: MDP
-    choices: Ints
+    choices: Annotated[Ints, along(None, "states")]
 
     @property
     def policies(self) -> Sequence[Policy]:
@@ -102,18 +101,18 @@ class HorizonSolution(ReadOnlyArrays):
 
     def to_frame(self) -> "pd.DataFrame":
         """Columns period, state, action and value."""
-        frame = index_of(self.mdp).pair_frame(self.choices.ravel())
+        frame = self.mdp.space.pair_frame(self.choices.ravel())
         periods = np.repeat(np.arange(self.iterations), len(self.mdp.start))
         frame.insert(0, "period", periods)
         frame["value"] = self.values_by_period[:-1].flatten()
         return frame
 
-    def __repr__(self) -> str:
-        return f"HorizonSolution(objective={self.objective:.6g}, horizon={self.iterations})"
+    def _facts(self) -> dict[str, Any]:
+        return {"objective": self.objective, "horizon": self.iterations}
 
     def _repr_html_(self) -> str:
-        facts = {"objective": self.objective, "horizon": self.iterations, "shown": "period 0"}
-        return policy_card(self.policy, "HorizonSolution", facts, value=self.values)
+        note = "The first period is shown."
+        return policy_card(self.policy, "HorizonSolution", self._facts(), note, value=self.values)
 
 
 def solve_finite_horizon(
@@ -163,7 +162,7 @@ def solve_finite_horizon(
     states = len(mdp.start)
     costs = known_costs(mdp, "solve_finite_horizon")
     # The rounding in one state's huge value must not make other states' actions look tied.
-    bellman = Bellman(dynamics_of(mdp).resting(), costs, widest_tie=NEGLIGIBLE * cost_scale(costs))
+    bellman = Bellman(mdp.dynamics.resting(), costs, widest_tie=NEGLIGIBLE * cost_scale(costs))
     needed = 12 * horizon * states
     if needed > as_number("max_bytes", max_bytes, 0):
         raise ModelError(
@@ -189,9 +188,9 @@ def solve_finite_horizon(
 
 def _last_values(mdp: MDP, terminal_values: PerState | None) -> Floats:
     """What each state is worth after the last period, in the model's sign."""
-    states = index_of(mdp).states
+    states = mdp.space.state_labels
     given = per_state("terminal_values", {} if terminal_values is None else terminal_values, states)
-    terminal_costs = dynamics_of(mdp).terminal_costs
+    terminal_costs = mdp.dynamics.terminal_costs
     if terminal_costs is None:
         return given
     own = signed(mdp, terminal_costs)

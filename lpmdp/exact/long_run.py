@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints, Sparse
-from lpmdp._util.elimination import Elimination, Pattern
-from lpmdp._util.sparse import fills_in
-from lpmdp._util.tolerances import NEGLIGIBLE
+from lpmdp._base.arrays import Floats, Ints, Sparse
+from lpmdp._base.tolerances import NEGLIGIBLE
 from lpmdp.exact.system import ChainSystem
+from lpmdp.linalg.elimination import Elimination, Pattern
+from lpmdp.linalg.sparse import fills_in
 from lpmdp.model.graph import closed_classes
 
 _RARE = 1000  # a reference state is replaced by one that is visited this many times as often

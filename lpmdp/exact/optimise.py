@@ -5,11 +5,9 @@ from itertools import islice
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.errors import ModelError
-from lpmdp._util.programs import Program
-from lpmdp._util.simplex import Status
-from lpmdp._util.tolerances import NEGLIGIBLE, SIX_DIGITS
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import NEGLIGIBLE, SIX_DIGITS
 from lpmdp.exact.bellman import Estimate, Sweep
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.ordered import FEW_SWEEPS, Effort
@@ -17,6 +15,8 @@ from lpmdp.exact.policy_iteration import EndlessGain, Evaluated, PolicyIteration
 from lpmdp.exact.proof import prove, swept_errors
 from lpmdp.exact.reduction import Reduction, with_way_out
 from lpmdp.exact.sweeps import RelaxedRounds, policy_sweeps, value_sweeps
+from lpmdp.linalg.programs import Program
+from lpmdp.linalg.simplex import Status
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import (
     OTHER_CRITERIA,
@@ -26,8 +26,7 @@ from lpmdp.model.graph import (
     reachable_pairs,
     require_live_start,
 )
-from lpmdp.model.mdp import MDP, dynamics_of
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP
 
 METHODS = ("auto", "value-iteration", "policy-iteration", "modified-policy-iteration", "lp")
 
@@ -331,14 +330,14 @@ def run_search(
     except EndlessGain as loop:
         raise NoOptimum(
             f"With discount 1 there is no best policy: a loop through "
-            f"{index_of(mdp).name_pairs([loop.pair])} gains for ever. {OTHER_CRITERIA}"
+            f"{mdp.space.name_pairs([loop.pair])} gains for ever. {OTHER_CRITERIA}"
         ) from None
     return found
 
 
 def _refuse_gain_in_dead_ends(mdp: MDP, costs: Floats, values: Floats) -> None:
     """To avoid a dead end in which one could gain for ever would not be the best policy."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     dead = dynamics.spread(np.isinf(values))
     if not (costs[dead] < 0).any():
         return
@@ -356,4 +355,4 @@ def exact_optimum(
 
     `guess` is the values of a like problem, in costs.
     """
-    return run_search(mdp, Search(dynamics_of(mdp), costs, target), guess=guess)
+    return run_search(mdp, Search(mdp.dynamics, costs, target), guess=guess)

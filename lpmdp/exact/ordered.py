@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.jit import Indices, Rows, kernel, rows_of, unsigned
-from lpmdp._util.threads import interruptible
-from lpmdp._util.tolerances import EPSILON
-from lpmdp.model.graph import Graph
-from lpmdp.model.passes import NEVER, components
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.jit import Indices, Rows, kernel, rows_of, unsigned
+from lpmdp._base.threads import interruptible
+from lpmdp._base.tolerances import EPSILON
+from lpmdp.model.graph import NEVER, Graph, components
 
 FEW_SWEEPS = 12  # they take about as long as evaluating a policy whose chain is thin
 _LONG = 500_000  # transitions whose sweeps take long enough to keep Ctrl-C waiting

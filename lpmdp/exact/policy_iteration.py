@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints, first
+from lpmdp._base.arrays import Floats, Ints, first
 from lpmdp.exact.bellman import Bellman, Sweep
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.ordered import Effort, OrderedSweeps

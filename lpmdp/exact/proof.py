@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.tolerances import EPSILON, TINY
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.tolerances import EPSILON, TINY
 from lpmdp.exact.advantages import advantages
 from lpmdp.exact.ordered import Effort
 from lpmdp.exact.policy_iteration import Evaluated, PolicyIteration
@@ -101,7 +101,7 @@ def _greatest_gains(
         if len(rivals):
             better = choice.copy()
             best_last = rivals[np.argsort(-check.gap[rivals])]
-            better[dynamics.pair_state[best_last]] = best_last
+            better[dynamics.pair_states[best_last]] = best_last
             chain = iteration.switch(lowered, Evaluated(chain, gains), better)
             if not np.array_equal(chain.pairs, choice):
                 tries = 0

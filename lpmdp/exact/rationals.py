@@ -8,11 +8,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats
-from lpmdp._util.programs import Answer, exact_answer
-from lpmdp._util.simplex import Rationals
-from lpmdp._util.tolerances import are_equal
+from lpmdp._base.arrays import Bools, Floats
+from lpmdp._base.tolerances import are_equal
 from lpmdp.exact.criterion import Criterion
+from lpmdp.linalg.programs import Answer, exact_answer
+from lpmdp.linalg.simplex import Rationals
 from lpmdp.model.constraint import Limits
 from lpmdp.model.dynamics import Dynamics
 
@@ -40,5 +40,5 @@ def _balance(dynamics: Dynamics) -> Rationals:
     rows = _as_fractions(dynamics.transitions.toarray())
     sums = rows.sum(axis=1) + _as_fractions(dynamics.ending)
     balance: Rationals = -Fraction(dynamics.discount) * rows.T / sums
-    balance[dynamics.pair_state, np.arange(dynamics.n_pairs)] += 1
+    balance[dynamics.pair_states, np.arange(dynamics.n_pairs)] += 1
     return balance

@@ -1,28 +1,26 @@
 """The best or the worst chance of ever arriving."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Ints, first
-from lpmdp._util.errors import ModelError, as_number, warn
+from lpmdp._base.arrays import Bools, Floats, Ints, first
+from lpmdp._base.errors import ModelError, as_number, warn
+from lpmdp._base.results import along
 from lpmdp.exact.optimise import Search
 from lpmdp.exact.reduction import numbered, part_of
-from lpmdp.exact.solution import Result
+from lpmdp.exact.solution import Solved
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.graph import Graph
+from lpmdp.model.graph import NEVER, Graph
 from lpmdp.model.labels import Labels
-from lpmdp.model.mdp import MDP, check_model, cost_law, given_dynamics
-from lpmdp.model.passes import NEVER
+from lpmdp.model.mdp import MDP, check_model
 from lpmdp.model.policy import policy_of
-from lpmdp.model.space import index_of
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ReachabilitySolution(Result):
+class ReachabilitySolution(Solved, kind="reachability solution"):
     """The answer of `solve_reachability`.
 
     Attributes
@@ -54,13 +52,10 @@ class ReachabilitySolution(Result):
     1      1       3                   0.8235
     """
 
-    values: Floats
+    values: Annotated[Floats, along("states", column="probability_of_reaching")]
     targets: tuple[Any, ...] = ()
     avoid: tuple[Any, ...] = ()
     minimise: bool = False
-
-    def _columns(self) -> dict[str, Floats]:
-        return {"probability_of_reaching": self.values}
 
 
 def solve_reachability(
@@ -113,7 +108,7 @@ def solve_reachability(
     tol = as_number("tol", tol, 0)
     if not isinstance(minimise, bool | np.bool_):
         raise ModelError(f"minimise is {minimise!r}; it must be True or False.")
-    states = index_of(mdp).states
+    states = mdp.space.state_labels
     wanted = _marked(states, targets)
     avoided = _marked(states, avoid)
     if not wanted.any():
@@ -175,10 +170,10 @@ def _marked(states: Labels, given: Any) -> Bools:
 
 def _with_last_steps(mdp: MDP, wanted: Bools) -> Dynamics:
     """The undiscounted dynamics, in which a step that ends the episode in a target moves there."""
-    dynamics = given_dynamics(mdp)
+    dynamics = mdp.given
     if dynamics.discount < 1:
         dynamics = replace(dynamics, discount=1.0)
-    last = cost_law(mdp).arrivals
+    last = mdp.law.arrivals
     if last is None:
         return dynamics
     arrives = np.append(wanted, False)[last.next_state]  # an unknown state is -1
@@ -203,5 +198,5 @@ def _settle_least(graph: Graph, goal: Bools, failure: Bools) -> tuple[Bools, Boo
     surely = graph.steps_to(away | graph.ends, ~goal).states == NEVER
     choice = graph.dynamics.first_pair[:-1].copy()
     last_first = np.flatnonzero(away)[::-1]
-    choice[graph.dynamics.pair_state[last_first]] = last_first
+    choice[graph.dynamics.pair_states[last_first]] = last_first
     return graph.has(away), surely, choice

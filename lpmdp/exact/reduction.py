@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Ints, first
+from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.policy_iteration import EndlessGain
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.graph import Graph, with_free_endings
-from lpmdp.model.passes import NEVER
+from lpmdp.model.graph import NEVER, Graph, with_free_endings
 
 
 def part_of(dynamics: Dynamics, pairs: Ints, node: Ints) -> Dynamics:
@@ -31,7 +30,7 @@ def part_of(dynamics: Dynamics, pairs: Ints, node: Ints) -> Dynamics:
     if outside.any():
         transitions.eliminate_zeros()
     transitions.sum_duplicates()
-    counts = np.bincount(node[dynamics.pair_state[pairs]], minlength=size)
+    counts = np.bincount(node[dynamics.pair_states[pairs]], minlength=size)
     first_pair = np.concatenate([[0], np.cumsum(counts)])
     return Dynamics(transitions, first_pair, ending, np.zeros(size, dtype=bool), dynamics.discount)
 
@@ -83,7 +82,7 @@ class Reduction:
         alone = self.whole.has(self.safe) & (component < 0)
         self._node = np.where(component < 0, numbered(alone), alone.sum() + component)
         pairs = np.flatnonzero(self.safe & ~self._inside)
-        self._pairs = pairs[np.argsort(self._node[dynamics.pair_state[pairs]], kind="stable")]
+        self._pairs = pairs[np.argsort(self._node[dynamics.pair_states[pairs]], kind="stable")]
         self.costs = self.costs[self._pairs]
         self.graph = Graph(part_of(dynamics, self._pairs, self._node)) if len(pairs) else None
 
@@ -111,7 +110,7 @@ class Reduction:
             leaving = np.zeros(dynamics.n_pairs, dtype=bool)
             leaving[exits] = True
             choice = self.whole.choice_towards(self.whole.steps_to(leaving, leaving | self._inside))
-        choice[dynamics.pair_state[exits]] = exits
+        choice[dynamics.pair_states[exits]] = exits
         values = self.lifted_values(found.values)
         errors = self.lifted_values(found.state_errors, in_dead_ends=0.0)
         return found._replace(values=values, choice=choice, errors=errors)
@@ -122,7 +121,7 @@ def with_way_out(dynamics: Dynamics, pairs: Ints) -> tuple[Dynamics, Ints]:
 
     Also returns the given pair that each new one stands for, or -1.
     """
-    owners = np.concatenate([dynamics.pair_state[pairs], np.arange(dynamics.n_states)])
+    owners = np.concatenate([dynamics.pair_states[pairs], np.arange(dynamics.n_states)])
     order = np.argsort(owners, kind="stable")
     nowhere = sparse.csr_array((dynamics.n_states, dynamics.n_states))
     transitions = sparse.vstack([dynamics.transitions[pairs], nowhere], format="csr")[order]

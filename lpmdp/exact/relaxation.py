@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.jit import Indices, Rows, kernel, unsigned
-from lpmdp._util.threads import interruptible
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.jit import Indices, Rows, kernel, unsigned
+from lpmdp._base.threads import interruptible
 
 _MOST_STEPS = 500  # of BiCGSTAB between restarts
 _STALE = 0.15  # the share of states whose change of action calls for a new order

@@ -1,77 +1,48 @@
 """What the exact solvers return."""
 
-from dataclasses import InitVar, dataclass, field
+from dataclasses import field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats, ReadOnlyArrays, read_only
-from lpmdp._util.errors import ModelError
+from lpmdp._base.arrays import Bools, Floats, read_only
+from lpmdp._base.errors import ModelError
+from lpmdp._base.results import ByPair, ErrorBound, along
 from lpmdp.exact.evaluation import occupancy, tied_pairs
 from lpmdp.model.graph import ending_dynamics
-from lpmdp.model.mdp import MDP, dynamics_of, known_costs, signed
-from lpmdp.model.policy import Policy, policy_card, support_of
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP, known_costs, signed
+from lpmdp.model.policy import PolicyResult
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 
 def _none() -> Floats:
     return np.empty(0)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(ReadOnlyArrays):
-    """The fields that the discounted and the average-cost solution share."""
+class Solved(PolicyResult):
+    """The fields that the answers of all the exact solvers share."""
 
-    policy: Policy
+    mdp: MDP
     objective: float
-    error_bound: float
+    error_bound: ErrorBound
     converged: bool
     iterations: int
-    constraint_names: tuple[str, ...] = ()
-    usage: Floats = field(default_factory=_none)
-    shadow_prices: Floats = field(default_factory=_none)
-    mdp: MDP = None  # type: ignore[assignment]
-    _mdp: InitVar[MDP | None] = None  # another name for `mdp`, which released programs may pass
+    constraint_names: Annotated[tuple[str, ...], along("constraints")] = ()
+    usage: Annotated[Floats, along("constraints")] = field(default_factory=_none)
+    shadow_prices: Annotated[Floats, along("constraints")] = field(default_factory=_none)
 
-    def __post_init__(self, _mdp: MDP | None) -> None:
-        if _mdp is not None:
-            vars(self)["mdp"] = _mdp
-        super().__post_init__()
-
-    def _columns(self) -> dict[str, Floats]:
-        raise NotImplementedError
-
-    def to_frame(self) -> "pd.DataFrame":
-        """The policy's table, with each state's values beside it."""
-        states = dynamics_of(self.mdp).pair_state[support_of(self.policy)]
-        columns = {name: column[states] for name, column in self._columns().items()}
-        return self.policy.to_frame().assign(**columns)
-
-    def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}(objective={self.objective:.6g}, "
-            f"error_bound={self.error_bound:.1e}, converged={self.converged}, "
-            f"iterations={self.iterations})"
+    def _note(self) -> str:
+        limits = zip(self.constraint_names[:10], self.usage, self.shadow_prices, strict=False)
+        return " · ".join(
+            f"“{name[:60]}”: usage {usage:.6g}, shadow price {price:.6g}"
+            for name, usage, price in limits
         )
 
-    def _repr_html_(self) -> str:
-        facts: dict[str, object] = {
-            "objective": self.objective,
-            "error bound": f"{self.error_bound:.1e}",
-            "converged": self.converged,
-        }
-        limits = zip(self.constraint_names[:10], self.usage, self.shadow_prices, strict=False)
-        for name, usage, price in limits:
-            facts[f"“{name[:60]}”"] = f"usage {usage:.6g}, shadow price {price:.6g}"
-        return policy_card(self.policy, type(self).__name__, facts, **self._columns())
 
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Solution(Result):
+class Solution(Solved, kind="solution"):
     """The answer of `solve` or `fit`, in the model's own sign.
 
     Attributes
@@ -96,14 +67,14 @@ class Solution(Result):
         by which the limit rises.
     """
 
-    values: Floats
-    iterates: Floats | None = None
+    values: Annotated[Floats, along("states", column="value")]
+    iterates: Annotated[Floats, along(None, "states")] | None = None
 
     @cached_property
     def q_values(self) -> Floats:
         """For each of `mdp.pairs`, the value of taking it and then following the policy."""
         costs = known_costs(self.mdp, "Solution")
-        q_costs = dynamics_of(self.mdp).lookahead(costs, signed(self.mdp, self.values))
+        q_costs = self.mdp.dynamics.lookahead(costs, signed(self.mdp, self.values))
         return read_only(signed(self.mdp, q_costs))
 
     @cached_property
@@ -137,9 +108,9 @@ class Solution(Result):
             raise ModelError(
                 "Under constraints, actions are best only as a mix; see policy.to_frame()."
             )
-        index = index_of(self.mdp)
-        pairs = index.pairs_of(index.states.position(state))
-        return tuple(index.actions[a] for a in index.pair_action[pairs][self._tied[pairs]])
+        space = self.mdp.space
+        pairs = space.pairs_of(space.state_labels.position(state))
+        return tuple(space.action_labels[a] for a in space.pair_actions[pairs][self._tied[pairs]])
 
     @cached_property
     def _tied(self) -> Bools:
@@ -147,12 +118,8 @@ class Solution(Result):
         values = signed(self.mdp, self.values)
         return tied_pairs(ending_dynamics(self.mdp), costs, values, 2 * self.error_bound)
 
-    def _columns(self) -> dict[str, Floats]:
-        return {"value": self.values}
 
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class AverageSolution(Result):
+class AverageSolution(Solved, kind="average solution"):
     """The answer of `solve_average`. The fields not listed here are those of `Solution`.
 
     Attributes
@@ -167,9 +134,6 @@ class AverageSolution(Result):
         The long-run share of steps spent on each of `mdp.pairs`.
     """
 
-    gain: Floats
-    bias: Floats
-    occupancy: Floats
-
-    def _columns(self) -> dict[str, Floats]:
-        return {"gain": self.gain, "bias": self.bias}
+    gain: Annotated[Floats, along("states", column="gain")]
+    bias: Annotated[Floats, along("states", column="bias")]
+    occupancy: ByPair

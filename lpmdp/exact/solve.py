@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.errors import ModelError, Option, as_count, as_number, check_choice, warn
-from lpmdp._util.tolerances import ACCURATE, SIX_DIGITS
+from lpmdp._base.arrays import Floats
+from lpmdp._base.errors import ModelError, Option, as_count, as_number, check_choice, warn
+from lpmdp._base.tolerances import ACCURATE, SIX_DIGITS
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.constrained import solve_constrained as solve_constrained
 from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.optimise import METHODS, Search, cost_scale, run_search
 from lpmdp.exact.solution import Solution
 from lpmdp.model.constraint import Constraint, as_limits
-from lpmdp.model.mdp import MDP, check_model, dynamics_of, known_costs, signed
+from lpmdp.model.mdp import MDP, check_model, known_costs, signed
 from lpmdp.model.policy import policy_of
 
 
@@ -82,7 +82,7 @@ def solve(
         solution = solve_constrained(mdp, costs, limits, method, tol, cap)
     else:
         target = scaled_tolerance(tol, costs)
-        search = Search(dynamics_of(mdp), costs, target, cap, acceptable=target)
+        search = Search(mdp.dynamics, costs, target, cap, acceptable=target)
         search.iterates = [] if keep_iterates else None
         found = run_search(mdp, search, method)
         values = signed(mdp, found.values)

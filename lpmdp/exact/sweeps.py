@@ -4,8 +4,8 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.tolerances import SIX_DIGITS
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.exact.bellman import Bellman, Sweep
 from lpmdp.exact.relaxation import Relaxation
 

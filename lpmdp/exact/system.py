@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints, Sparse
-from lpmdp._util.elimination import Elimination, Pattern
-from lpmdp._util.jit import rows_of
-from lpmdp._util.sparse import fills_in
-from lpmdp._util.tolerances import ACCURATE, EPSILON
+from lpmdp._base.arrays import Floats, Ints, Sparse
+from lpmdp._base.jit import rows_of
+from lpmdp._base.tolerances import ACCURATE, EPSILON
 from lpmdp.exact.relaxation import Relaxation
 from lpmdp.exact.triangular import Triangular
-from lpmdp.model.passes import Components, components
+from lpmdp.linalg.elimination import Elimination, Pattern
+from lpmdp.linalg.sparse import fills_in
+from lpmdp.model.graph import Components, components
 
 
 class _Block:

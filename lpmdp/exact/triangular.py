@@ -1,6 +1,6 @@
 """A chain's equations, solved one strongly connected component after another.
 
-The matrix is D - M, as in `lpmdp._util.elimination`. In the order of the components it is block
+The matrix is D - M, as in `lpmdp.linalg.elimination`. In the order of the components it is block
 triangular, so only the blocks need solving. Most are single states, or thin: short cycles and
 narrow bands, which fill in little when eliminated in the order of a depth-first search. Those are
 done here, with no subtraction and no set-up. A wide block is handed to a general method.
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints, Sparse
-from lpmdp._util.jit import Indices, Rows, kernel, rows_of
-from lpmdp._util.tolerances import TINY
-from lpmdp.model.passes import Components
+from lpmdp._base.arrays import Floats, Ints, Sparse
+from lpmdp._base.jit import Indices, Rows, kernel, rows_of
+from lpmdp._base.tolerances import TINY
+from lpmdp.model.graph import Components
 
 # A component is wide once its elimination has taken more multiply-adds than setting up a general
 # method would, which is about this many, and this many more for each transition read so far.

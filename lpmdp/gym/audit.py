@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import rel_entr
 
-from lpmdp._util.errors import ModelError, warn
-from lpmdp._util.tolerances import SIX_DIGITS
-from lpmdp.convert.records import Record
-from lpmdp.data.gym_spaces import label_of
+from lpmdp._base.errors import ModelError, warn
+from lpmdp._base.tolerances import SIX_DIGITS
+from lpmdp.gym.spaces import label_of
+from lpmdp.model.functions import Record
 
 _STEPS = 3_000
 _MORE_STEPS = 20_000  # when rewards differ from the table's, to tell rare noise from none

@@ -7,11 +7,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from lpmdp import envs
-from lpmdp._util.errors import ModelError
+from lpmdp._base.errors import ModelError
 from lpmdp.model.labels import all_integers
-from lpmdp.model.mdp import MDP, check_model, cost_law, dynamics_of, known_costs, outcomes_of
+from lpmdp.model.mdp import MDP, check_model, known_costs, outcomes_of
 from lpmdp.model.outcomes import ENDS
-from lpmdp.model.space import index_of
 
 
 class _WholeLabel(int):
@@ -36,9 +35,9 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         self.action_labels = mdp.actions
         self.observation_space = Discrete(len(mdp.states))
         self.action_space = Discrete(len(mdp.actions))
-        self._index = index_of(mdp)
-        self._dynamics = dynamics_of(mdp)
-        self._law = cost_law(mdp)
+        self._space = mdp.space
+        self._dynamics = mdp.dynamics
+        self._law = mdp.law
         self._outcomes = outcomes_of(mdp)
         self._starts = np.cumsum(mdp.start)
         self._state = 0
@@ -62,8 +61,8 @@ class ModelEnv(gymnasium.Env[Any, Any]):
                 f"The action is {action!r}; give its position in mdp.actions, "
                 f"from 0 to {len(self.action_labels) - 1}."
             )
-        pairs = self._index.pairs_of(self._state)
-        matches = self._index.pair_action[pairs] == action
+        pairs = self._space.pairs_of(self._state)
+        matches = self._space.pair_actions[pairs] == action
         pair = pairs.start + int(matches.argmax())
         outcome = self._outcomes.draw(np.array([pair]), self.np_random)[0]
         cost = float(self._outcomes.cost[outcome])
@@ -98,7 +97,7 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         return int(states[0]) if len(states) and states[0] != ENDS else self._state
 
     def _info(self) -> dict[str, Any]:
-        offered = self._index.pair_action[self._index.pairs_of(self._state)]
+        offered = self._space.pair_actions[self._space.pairs_of(self._state)]
         mask = np.zeros(len(self.action_labels), dtype=np.int8)
         mask[offered[offered >= 0]] = 1
         label = self.state_labels[self._state]

@@ -9,15 +9,14 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import BlackjackEnv, CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
-from lpmdp._util.errors import ModelError
-from lpmdp.convert.records import Record, from_records
+from lpmdp._base.errors import ModelError
 from lpmdp.envs.cards import gymnasium_blackjack
 from lpmdp.gym.environment import ModelEnv
+from lpmdp.model.functions import Record, from_records
 from lpmdp.model.graph import endless_pairs
 from lpmdp.model.labels import Labels
-from lpmdp.model.layout import Grid
-from lpmdp.model.mdp import MDP, dynamics_of, with_layout
-from lpmdp.model.space import Space, index_of
+from lpmdp.model.mdp import MDP, with_layout
+from lpmdp.model.space import Grid
 
 _DISCOUNT_IF_ENDLESS = 0.99
 _HARMLESS = (
@@ -82,7 +81,7 @@ def from_gymnasium(
             f"pass its id, or give these to gymnasium.make."
         )
     mdp = _read(_unwrapped(env_or_id), _DISCOUNT_IF_ENDLESS if discount is None else discount)
-    if discount is None and not endless_pairs(dynamics_of(mdp)).any():
+    if discount is None and not endless_pairs(mdp.dynamics).any():
         return mdp.replace(discount=1.0)
     return mdp
 
@@ -136,14 +135,14 @@ def _read(env: Any, discount: float) -> MDP:
 
 def _numbered(mdp: MDP) -> MDP:
     """A model as its environment shows it: with positions for labels, and with rewards."""
-    index = index_of(mdp)
+    space = mdp.space
     numbered = replace(
-        index,
-        states=Labels("state", range(len(mdp.states))),
-        actions=Labels("action", range(len(mdp.actions))),
-        layout=index.layout if isinstance(index.layout, Grid) else None,
+        space,
+        state_labels=Labels("state", range(len(mdp.states))),
+        action_labels=Labels("action", range(len(mdp.actions))),
+        layout=space.layout if isinstance(space.layout, Grid) else None,
     )
-    return replace(mdp, sense="reward", space=Space(numbered))
+    return replace(mdp, sense="reward", space=numbered)
 
 
 def _no_table(env: Any, name: str) -> ModelError:

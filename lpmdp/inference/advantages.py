@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Floats, Ints, Sparse
-from lpmdp._util.sparse import Factors, fills_in
+from lpmdp._base.arrays import Floats, Ints, Sparse
 from lpmdp.exact.chain import Chain
+from lpmdp.linalg.sparse import Factors, fills_in
 from lpmdp.model.dynamics import Dynamics
 
 _PROBES = 16
@@ -59,7 +59,7 @@ class Advantages:
         probes = signs[self.choice] * errors[self.choice, None]
         values = self._solve(probes, transposed=False, accuracy=_PROBE_ACCURACY)[0]
         effects = self._detours @ values
-        effects -= probes[self.dynamics.pair_state]
+        effects -= probes[self.dynamics.pair_states]
         variances = errors**2 + _mean_square(effects)
         variances[self.choice] = 0.0
         return np.sqrt(variances)
@@ -81,7 +81,7 @@ class Advantages:
         """
         arrivals = self._detours[pairs].T.toarray()
         rows, left_out = self._solve(arrivals, transposed=True, accuracy=accuracy)
-        rows[self.dynamics.pair_state[pairs], np.arange(len(pairs))] -= 1.0
+        rows[self.dynamics.pair_states[pairs], np.arange(len(pairs))] -= 1.0
         return rows, left_out
 
     def most_delayed(self, totals: Floats) -> Floats:

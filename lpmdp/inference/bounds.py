@@ -5,13 +5,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
+from lpmdp._base.arrays import Floats, Ints
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.optimise import NoOptimum, exact_optimum
 from lpmdp.inference.advantages import Advantages
 from lpmdp.inference.intervals import Intervals
-from lpmdp.model.mdp import MDP, dynamics_of
+from lpmdp.model.mdp import MDP
 
 # Rows of K are dense. They are found a block at a time, and only so many of them.
 _BLOCK_ENTRIES = 250_000
@@ -30,7 +30,7 @@ class Bound(NamedTuple):
 
 def best_case(mdp: MDP, costs: Floats) -> tuple[float, Callable[[], Floats]]:
     """A lower bound on the optimum for these costs, and a way to the occupancy that attains it."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     try:
         best = exact_optimum(mdp, costs)
     except NoOptimum:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Ints
+from lpmdp._base.arrays import Bools, Floats, Ints
 from lpmdp.exact.chain import Chain
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.index import Index
 from lpmdp.model.outcomes import ENDS
+from lpmdp.model.space import Space
 
 _SHRINKAGES = 2.0 ** np.arange(-2, 13)
 _MOST_ROUNDS = 10
@@ -27,7 +27,7 @@ _LEAK = 1e-3
 class Counts:
     """Steps gathered into outcomes: those of one pair, next state and band of costs."""
 
-    index: Index
+    space: Space
     discount: float
     pair: Ints
     next_state: Ints
@@ -46,7 +46,7 @@ class Counts:
         )
 
     def by_pair(self, per_outcome: Floats) -> Floats:
-        return np.bincount(self.pair, per_outcome, self.index.n_pairs).astype(float, copy=False)
+        return np.bincount(self.pair, per_outcome, self.space.n_pairs).astype(float, copy=False)
 
     @cached_property
     def tries(self) -> Floats:
@@ -77,9 +77,9 @@ class ShrunkenModel:
 
     def __init__(self, counts: Counts):
         self.counts = counts
-        index = counts.index
-        self.visits = index.total(counts.tries)
-        self.practice = index.shares(counts.tries, index.uniform())
+        space = counts.space
+        self.visits = space.total(counts.tries)
+        self.practice = space.shares(counts.tries, space.uniform())
         self.shrinkage = _best_shrinkage(counts)
         self._trust = counts.tries / (counts.tries + self.shrinkage)
 
@@ -95,27 +95,27 @@ class ShrunkenModel:
                 (counts.count / tries[counts.pair])[moves],
                 (counts.pair[moves].astype(np.int32), counts.next_state[moves].astype(np.int32)),
             ),
-            shape=(index.n_pairs, index.n_states),
+            shape=(space.n_pairs, space.n_states),
         )
         ending = (counts.by_pair(counts.count * ~moves) + leak) / tries
-        nowhere = np.zeros(index.n_states, dtype=bool)
-        self._dynamics = Dynamics(transitions, index.first_pair, ending, nowhere, counts.discount)
+        nowhere = np.zeros(space.n_states, dtype=bool)
+        self._dynamics = Dynamics(transitions, space.first_pair, ending, nowhere, counts.discount)
         self._costs = (counts.by_pair(counts.total) + leak * self.typical_value) / tries
 
     def keeps(self, policy: Floats) -> Bools:
         """The states where a policy is current practice."""
-        return self.counts.index.every(policy == self.practice)
+        return self.counts.space.every(policy == self.practice)
 
     def appraise(self, policy: Floats) -> Appraisal:
         """Following a policy in the shrunken model is following a blend in the count model."""
-        index = self.counts.index
-        doubted = index.total(policy * (1 - self._trust))
-        blend = policy * self._trust + index.spread(doubted) * self.practice
-        blend = np.where(index.spread(self.keeps(policy)), self.practice, blend)
+        space = self.counts.space
+        doubted = space.total(policy * (1 - self._trust))
+        blend = policy * self._trust + space.spread(doubted) * self.practice
+        blend = np.where(space.spread(self.keeps(policy)), self.practice, blend)
         chain = Chain(self._dynamics, blend)
         values = chain.values(self._costs)
         counted = self._dynamics.lookahead(self._costs, values)
-        pooled = index.spread(index.total(self.practice * counted))
+        pooled = space.spread(space.total(self.practice * counted))
         return Appraisal(values, self._trust * counted + (1 - self._trust) * pooled, chain)
 
     @cached_property
@@ -130,10 +130,10 @@ class ShrunkenModel:
         """σ(s): the root mean square of current practice's surprises, c + βv(s′) - v(s)."""
         counts = self.counts
         values = self.current.values
-        here = values[counts.index.pair_state[counts.pair]]
+        here = values[counts.space.pair_states[counts.pair]]
         squares = counts.sum_of_squares(1.0, counts.ahead(values) - here)
         overall = squares.sum() / counts.count.sum()
-        by_state = counts.index.total(counts.by_pair(squares))
+        by_state = counts.space.total(counts.by_pair(squares))
         # One pseudo-observation of the overall mean keeps a rare state from seeming certain.
         noise: Floats = np.sqrt((by_state + overall) / (self.visits + 1))
         return noise
@@ -150,18 +150,18 @@ class ShrunkenModel:
         The penalty guides the choice and never enters an evaluation. A state keeps its current
         practice unless the chosen action gains half of the doubt that it adds.
         """
-        index = self.counts.index
+        space = self.counts.space
         tries = self.counts.tries
-        penalty = index.spread(self.noise) / np.sqrt(tries + self.shrinkage)
+        penalty = space.spread(self.noise) / np.sqrt(tries + self.shrinkage)
         penalty[tries == 0] = np.inf
         own_penalty = self.noise / np.sqrt(self.visits + self.shrinkage)
         policy = self.practice
         for _ in range(_MOST_ROUNDS):
             q_values = self.appraise(policy).q_values
-            best = index.argmin(q_values + penalty)
-            gain = index.total(self.practice * q_values) - q_values[best]
-            changes = index.spread(gain > (penalty[best] - own_penalty) / 2)
-            improved = np.where(changes, index.indicator(best), self.practice)
+            best = space.argmin(q_values + penalty)
+            gain = space.total(self.practice * q_values) - q_values[best]
+            changes = space.spread(gain > (penalty[best] - own_penalty) / 2)
+            improved = np.where(changes, space.indicator(best), self.practice)
             if np.array_equal(improved, policy):
                 break
             policy = improved
@@ -175,7 +175,7 @@ class ShrunkenModel:
         ends = counts.by_pair(counts.count * (counts.next_state == ENDS)) + (counts.tries == 0)
         as_seen = replace(self._dynamics, ending=ends)
         while True:
-            looping = counts.index.spread(Chain(as_seen, policy).classes >= 0)
+            looping = counts.space.spread(Chain(as_seen, policy).classes >= 0)
             if np.array_equal(policy[looping], self.practice[looping]):
                 return policy
             policy = np.where(looping, self.practice, policy)
@@ -186,12 +186,12 @@ def _best_shrinkage(counts: Counts) -> float:
 
     An outcome seen only once in its state is skipped, since no k could have foretold it.
     """
-    index = counts.index
+    space = counts.space
     in_state = np.bincount(counts.kind, counts.count)[counts.kind]
     used = (counts.count > 0) & (in_state > 1)
     pair = counts.pair[used]
     count = counts.count[used]
-    visits = index.total(counts.tries)[index.pair_state[pair]]
+    visits = space.total(counts.tries)[space.pair_states[pair]]
     pooled = (in_state[used] - 1) / (visits - 1)
     others = counts.tries[pair] - 1
     likelihoods = [count @ np.log((count - 1 + k * pooled) / (others + k)) for k in _SHRINKAGES]

@@ -1,28 +1,75 @@
 """Bounds on a policy's regret that hold with a stated confidence."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import chdtrc, ndtr
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.display import html_card
-from lpmdp._util.errors import Option, warn
-from lpmdp.data.observations import Observations, check_observations
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.display import html_card
+from lpmdp._base.errors import Option, warn
+from lpmdp._base.results import Result, Share, Size
+from lpmdp.data.observations import Observations, Tally, check_observations
 from lpmdp.exact.chain import Chain
 from lpmdp.inference.advantages import Advantages
 from lpmdp.inference.bounds import interval_bound, value_bound
 from lpmdp.inference.intervals import Assumptions, Intervals
-from lpmdp.inference.shape import sign_of_other_noise
 from lpmdp.model.graph import reachable_pairs
-from lpmdp.model.mdp import MDP, dynamics_of
-from lpmdp.model.policy import Policy, PolicyLike, as_policy, choice_of, mixed_of
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP
+from lpmdp.model.policy import Policy, PolicyLike, as_policy
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_FALSE_ALARMS = 0.01  # for each of the three tests of skew
+_FEWEST_TO_TELL = 15  # ten samples of even a wild distribution often look Gaussian
+# A mean is near enough Gaussian, whatever the noise, once no one sample holds this share of the
+# root sum of squares. For a rare cost, that is once it has been seen 25 times.
+_NEGLIGIBLE_SAMPLE = 0.2
+_LEAN_SD = 0.65  # with Gaussian noise, the lean's standard deviation stays under this at any count
+_LEAN_TAIL = 1.8  # and it passes z of those with a chance under exp(-1.8z), for z > 2
+
+
+def sign_of_other_noise(observations: Observations, pairs: Ints) -> str:
+    """Words for what in these pairs' samples casts doubt on Gaussian noise, if anything does."""
+    space = observations.mdp.space
+    tally = observations.tally
+    pairs = pairs[tally.count[pairs] > 1]
+    is_equal = tally.lowest[pairs] == tally.highest[pairs]
+    if is_equal.any():
+        return f"the samples are all equal for {space.name_pairs(pairs[is_equal], 2)}"
+    pairs = pairs[tally.squares[pairs] > 0]
+    skewed = _most_skewed(Tally._make(column[pairs] for column in tally))
+    if skewed is not None:
+        return f"the samples are skewed, most of all for {space.name_pairs([pairs[skewed]])}"
+    few = pairs[tally.count[pairs] < _FEWEST_TO_TELL]
+    if len(few):
+        return f"under {_FEWEST_TO_TELL} samples cannot show that, for {space.name_pairs(few, 2)}"
+    return ""
+
+
+def _most_skewed(tally: Tally) -> int | None:
+    """The position of the most skewed pair, if the skew matters and chance does not explain it.
+
+    A pair's lean is how much farther its samples reach above their mean than below, in standard
+    deviations. The tests find a lean that the pairs share, leans either way, and one great lean.
+    """
+    above = tally.highest - tally.mean
+    below = tally.mean - tally.lowest
+    at_risk = np.maximum(above, below) > _NEGLIGIBLE_SAMPLE * np.sqrt(tally.squares)
+    if not at_risk.any():
+        return None
+    scores = (above - below) / np.sqrt(tally.squares / (tally.count - 1)) / _LEAN_SD
+    shared = 2 * ndtr(-abs(scores.sum()) / np.sqrt(len(scores)))
+    scattered = chdtrc(len(scores), np.sum(scores**2))
+    alone = len(scores) * np.exp(-_LEAN_TAIL * np.abs(scores).max())
+    if min(shared, scattered, alone) > _FALSE_ALARMS:
+        return None
+    return int(np.argmax(at_risk * np.abs(scores)))
+
 
 LOOPS = (
     "The regret has no bound: at discount 1, either the policy never ends or the observations "
@@ -31,8 +78,7 @@ LOOPS = (
 )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
-class Certificate:
+class Certificate(Result, kind="certificate", eq=True):
     """With probability `confidence`, the regret from `mdp.start` is at most `regret_bound`.
 
     Attributes
@@ -58,8 +104,8 @@ class Certificate:
     Certificate(regret ≤ 0 at 95% confidence, 60,000 samples, approximate: assumes Gaussian noise)
     """
 
-    regret_bound: float
-    confidence: float
+    regret_bound: Size
+    confidence: Share
     approximate: bool
     samples: int
     unbounded: tuple[tuple[Any, Any], ...] = ()
@@ -178,7 +224,7 @@ def assess(
     mdp: MDP, policy: Policy, observations: Observations, assumptions: Assumptions
 ) -> Assessment:
     """The certificate that the observations give, without its warnings."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     centre, radius = assumptions.intervals(observations)
     reachable = reachable_pairs(mdp)
     unbounded = reachable & np.isinf(radius)
@@ -199,7 +245,7 @@ def assess(
         confidence=assumptions.confidence,
         approximate=assumptions.approximate,
         samples=int(observations.count.sum()),
-        unbounded=tuple(map(index_of(mdp).pair_labels, np.flatnonzero(unbounded).tolist())),
+        unbounded=tuple(map(mdp.space.pair_labels, np.flatnonzero(unbounded).tolist())),
         warning=warning,
     )
     return Assessment(certificate, parts)
@@ -208,11 +254,11 @@ def assess(
 def _least_bound(
     mdp: MDP, policy: Policy, intervals: Intervals
 ) -> tuple[float, Callable[[], Floats]]:
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     chain = Chain(dynamics, policy.probabilities)
     bound = value_bound(mdp, chain, intervals)
-    if mixed_of(policy) is None and chain.is_finite:
-        advantages = Advantages(dynamics, choice_of(policy))
+    if policy.mixed is None and chain.is_finite:
+        advantages = Advantages(dynamics, policy.choice)
         sharper = interval_bound(mdp, advantages, intervals, to_beat=bound.value)
         if sharper.value < bound.value:
             bound = sharper

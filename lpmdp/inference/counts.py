@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.errors import ModelError, listing, warn
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.errors import ModelError, listing, warn
 from lpmdp.data.experience import Experience, check_experience
 from lpmdp.model.build import Setting, model_from_outcomes
 from lpmdp.model.mdp import MDP
 from lpmdp.model.outcomes import ENDS
-from lpmdp.model.space import index_of
 
 
 def estimate(experience: Experience, *, discount: float) -> MDP:
@@ -46,25 +45,27 @@ def estimate(experience: Experience, *, discount: float) -> MDP:
     (array([2., 5.]), array([[0.67, 0.33], [1.  , 0.  ]]))
     """
     check_steps(experience)
-    index = index_of(experience)
+    space = experience.space
     after = successors(experience)
-    outcome, pair, next_state = distinct(experience.pairs, after, index.n_states)
+    outcome, pair, next_state = distinct(experience.pairs, after, space.n_states)
     count = np.bincount(outcome)
-    tries = np.bincount(pair, count, index.n_pairs).astype(float)
+    tries = np.bincount(pair, count, space.n_pairs).astype(float)
 
-    idle = np.flatnonzero(index.total(tries) == 0)
+    idle = np.flatnonzero(space.total(tries) == 0)
     unknown = np.intersect1d(idle, next_state)
     if len(unknown):
-        names = listing((repr(index.states[state]) for state in unknown), len(unknown), 3, ", ")
+        names = listing(
+            (repr(space.state_labels[state]) for state in unknown), len(unknown), 3, ", "
+        )
         warn(
             f"The log reaches but never acts in the states {names}, so the model takes them for "
             f"terminal and worth 0. Log more steps, or mark the steps that end an episode."
         )
-    terminal = [index.states[state] for state in idle]
+    terminal = [space.state_labels[state] for state in idle]
     start = start_shares(experience)
     setting = Setting(
-        index.states,
-        index.actions,
+        space.state_labels,
+        space.action_labels,
         discount,
         experience.sense,
         dict(zip(experience.space.states, start, strict=True)),
@@ -72,8 +73,8 @@ def estimate(experience: Experience, *, discount: float) -> MDP:
     )
     return model_from_outcomes(
         setting,
-        index.pair_state[pair],
-        index.pair_action[pair],
+        space.pair_states[pair],
+        space.pair_actions[pair],
         next_state,
         count / tries[pair],
         np.bincount(outcome, experience.values) / count,
@@ -104,10 +105,10 @@ def first_states(experience: Experience) -> Ints:
     """The state in which each episode began."""
     stops = experience.terminated[:-1] | experience.truncated[:-1]
     first_steps = np.append(0, np.flatnonzero(stops) + 1)
-    states: Ints = index_of(experience).pair_state[experience.pairs[first_steps]]
+    states: Ints = experience.space.pair_states[experience.pairs[first_steps]]
     return states
 
 
 def start_shares(experience: Experience) -> Floats:
     states = first_states(experience)
-    return np.bincount(states, minlength=index_of(experience).n_states) / len(states)
+    return np.bincount(states, minlength=experience.space.n_states) / len(states)

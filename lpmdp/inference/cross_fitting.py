@@ -14,13 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
+from lpmdp._base.arrays import Floats, Ints
 from lpmdp.data.experience import Experience
 from lpmdp.inference.cautious import Appraisal, Counts, ShrunkenModel
 from lpmdp.inference.counts import distinct, first_states, successors
 from lpmdp.model.mdp import signed
 from lpmdp.model.outcomes import ENDS
-from lpmdp.model.space import index_of
 
 FOLDS = 10
 _FEWEST_BLOCKS = 50
@@ -81,7 +80,7 @@ class _Sum:
         self._variance += squares.sum()
         self._fourth_powers += (squares**2 / np.maximum(held_out.count, 1)).sum()
         # A few lucky steps can agree with each other. Each state's usual noise stands against them.
-        heaviest = -held_out.index.least(-np.abs(terms.weight))
+        heaviest = -held_out.space.least(-np.abs(terms.weight))
         self._variance += _PSEUDO_STEPS * np.sum((heaviest * model.noise) ** 2) / FOLDS
         # The log's first states are a sample too.
         spread = self._start @ (terms.openings - claim) ** 2 / max(self._episodes - 1, 1)
@@ -89,7 +88,7 @@ class _Sum:
         self._fourth_powers += spread**2 / FOLDS / max(self._episodes - 1, 1)
         # How often a fold meets what the others lack tells how often the future will.
         unmet = model.visits == 0
-        here = held_out.index.pair_state[held_out.pair]
+        here = held_out.space.pair_states[held_out.pair]
         strays = (held_out.next_state != ENDS) & unmet[held_out.next_state] & ~unmet[here]
         self._unmet += weight[strays] @ held_out.count[strays]
         self._unmet += self._start[unmet].sum() if self._episodes > 1 else 0.0
@@ -103,25 +102,25 @@ class FoldedLog:
     """A log's counts, whole and by fold. Costs are divided by `unit`, to keep squares finite."""
 
     def __init__(self, experience: Experience, discount: float, rng: np.random.Generator):
-        index = index_of(experience)
+        space = experience.space
         costs = signed(experience, experience.values)
         self.unit = float(np.abs(costs).max()) or 1.0
         self._costs = costs / self.unit
         bands = _bands(costs)
         after = successors(experience)
         banded_pairs = experience.pairs.astype(np.int64) * _MOST_BANDS + bands
-        self._outcome, banded_pair, next_state = distinct(banded_pairs, after, index.n_states)
+        self._outcome, banded_pair, next_state = distinct(banded_pairs, after, space.n_states)
         pair, band = np.divmod(banded_pair, _MOST_BANDS)
-        banded_state = index.pair_state[pair].astype(np.int64) * _MOST_BANDS + band
-        kind = distinct(banded_state, next_state, index.n_states)[0]
+        banded_state = space.pair_states[pair].astype(np.int64) * _MOST_BANDS + band
+        kind = distinct(banded_state, next_state, space.n_states)[0]
         count = np.bincount(self._outcome).astype(float)
         centre = np.bincount(self._outcome, self._costs) / count
-        blank = Counts(index, discount, pair, next_state, kind, count, count, count, centre)
+        blank = Counts(space, discount, pair, next_state, kind, count, count, count, centre)
         self.whole = self._counted(blank, slice(None))
 
         starts = first_states(experience)
         self._episodes = len(starts)
-        self.start = np.bincount(starts, minlength=index.n_states) / len(starts)
+        self.start = np.bincount(starts, minlength=space.n_states) / len(starts)
         self._fold = _folds(experience, rng)
 
     def _counted(self, like: Counts, steps: slice | Ints) -> Counts:
@@ -155,12 +154,12 @@ class FoldedLog:
     def _terms(self, model: ShrunkenModel, policy: Floats, appraisal: Appraisal) -> _Terms:
         """Where current practice is kept, a state's steps count alike, whatever their action."""
         whole = self.whole
-        index = whole.index
-        visits = index.spread(index.total(appraisal.chain.occupancy(self.start)))
-        kept = index.spread(model.keeps(policy))
+        space = whole.space
+        visits = space.spread(space.total(appraisal.chain.occupancy(self.start)))
+        kept = space.spread(model.keeps(policy))
         chances = np.where(kept, 1.0, policy)
-        seen = np.where(kept, index.spread(index.total(whole.tries)), whole.tries)
-        expected = np.where(kept, index.spread(appraisal.values), appraisal.q_values)
+        seen = np.where(kept, space.spread(space.total(whole.tries)), whole.tries)
+        expected = np.where(kept, space.spread(appraisal.values), appraisal.q_values)
         weight = visits * chances / np.maximum(seen, 1)
         offset = weight[whole.pair] * (whole.ahead(appraisal.values) - expected[whole.pair])
         return _Terms(weight, offset, appraisal.values)

@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats, Ints
-from lpmdp._util.errors import ModelError, Option, as_number
+from lpmdp._base.arrays import Bools, Floats, Ints
+from lpmdp._base.errors import ModelError, Option, as_number
 from lpmdp.data.observations import Observations, check_observations, mean_costs, unseen_pairs
 from lpmdp.exact.solution import Solution
 from lpmdp.exact.solve import solve
 from lpmdp.model.constraint import Constraint, as_constraints, usage_by_pair
 from lpmdp.model.graph import Graph, reachable_pairs
-from lpmdp.model.mdp import MDP, assembled, dynamics_of, signed, with_costs
+from lpmdp.model.mdp import MDP, signed, with_costs
 from lpmdp.model.policy import Policy
-from lpmdp.model.space import Space, index_of
 
 
 def fit(
@@ -64,7 +63,7 @@ def fit(
     avoid = isinstance(unseen, str) and unseen == "avoid"
     value = 0.0 if unseen is None or avoid else as_number('unseen ("avoid" or a value)', unseen)
     if len(missing) and unseen is None:
-        names = index_of(mdp).name_pairs(missing, 10)
+        names = mdp.space.name_pairs(missing, 10)
         raise ModelError(
             f"{len(missing):,} pairs were never observed: {names}. Measure them, pass ",
             Option("unseen", "avoid"),
@@ -82,13 +81,13 @@ def _solve_without(
     mdp: MDP, costs: Floats, missing: Ints, constraints: Iterable[Constraint]
 ) -> Solution:
     """Solve the model that lacks these pairs, and lift its solution to the whole one."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     allowed, lost = _avoiding(mdp, missing)
     kept = np.flatnonzero(allowed | dynamics.spread(lost))
     fewer = dynamics.restricted(kept)
-    index = index_of(mdp)
-    index = replace(index, first_pair=fewer.first_pair, pair_action=index.pair_action[kept])
-    smaller = assembled(Space(index), mdp.sense, mdp.start, fewer, costs[kept])
+    space = mdp.space
+    space = replace(space, first_pair=fewer.first_pair, pair_actions=space.pair_actions[kept])
+    smaller = MDP(space, mdp.sense, mdp.start, fewer, costs[kept])
     trimmed = [
         replace(limit, usage=usage_by_pair(mdp, limit, "a constraint")[kept])
         for limit in as_constraints(constraints)
@@ -108,7 +107,7 @@ def _solve_without(
 
 def _avoiding(mdp: MDP, missing: Ints) -> tuple[Bools, Bools]:
     """The pairs that never lead to a missing one, and the states that have none of those."""
-    graph = Graph(dynamics_of(mdp))
+    graph = Graph(mdp.dynamics)
     observed = graph.all_pairs.copy()
     observed[missing] = False
     allowed = graph.avoiding(observed)
@@ -116,8 +115,8 @@ def _avoiding(mdp: MDP, missing: Ints) -> tuple[Bools, Bools]:
     if mdp.start[lost].any():
         state = int(np.argmax(~graph.has(observed) & graph.has(reachable_pairs(mdp))))
         raise ModelError(
-            f"No action of state {index_of(mdp).states[state]!r} was ever observed, so they cannot "
-            f"all be avoided. Measure one, or give their {mdp.sense} as ",
+            f"No action of state {mdp.space.state_labels[state]!r} was ever observed, so they "
+            f"cannot all be avoided. Measure one, or give their {mdp.sense} as ",
             Option("unseen"),
             ".",
         )

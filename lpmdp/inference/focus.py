@@ -1,16 +1,17 @@
 """Where the next samples do most to lower the regret."""
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
+from lpmdp._base.arrays import Floats, Ints
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.optimise import NoOptimum, exact_optimum
 from lpmdp.inference.advantages import Advantages, random_signs
-from lpmdp.inference.estimates import Estimates
-from lpmdp.model.mdp import MDP, dynamics_of
+from lpmdp.inference.belief import Belief
+from lpmdp.model.mdp import MDP
 
 _RIVALS = 4
 _NEW_RIVALS = 1
@@ -21,7 +22,7 @@ _LEAST_EXPONENT = -200.0  # keeps clear of subnormal numbers, on which arithmeti
 
 def even_shares(mdp: MDP) -> Floats:
     """The same share for each pair that is not a terminal state's."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     share = 1 / max(len(dynamics.live_pairs), 1)
     return dynamics.zero_if_terminal(np.full(dynamics.n_pairs, share))
 
@@ -45,34 +46,32 @@ class Focus:
 
     def __init__(self, mdp: MDP, rng: np.random.Generator):
         self._mdp = mdp
-        self._dynamics = dynamics_of(mdp)
+        self._dynamics = mdp.dynamics
         self._rng = rng
         self._rivals: deque[Floats] = deque(maxlen=_RIVALS)
 
-    def shares(self, estimates: Estimates, best: Estimate | None) -> Floats:
+    def shares(self, belief: Belief, best: Estimate | None) -> Floats:
         """`best` is the `rough_optimum`. The shares are even if it leaves nothing to go by."""
-        if best is None or not estimates.errors.any():
+        if best is None or not belief.sd.any():
             return even_shares(self._mdp)
         advantages = Advantages(self._dynamics, best.choice)
         signs = random_signs(self._dynamics.n_pairs, self._rng)
         weights = _decision_weights(
-            gaps=gaps_of(self._mdp, estimates.costs, best),
-            doubts=advantages.errors(estimates.errors, signs),
-            visits=self._plausible_visits(estimates, best, advantages.is_sweeping),
+            gaps=gaps_of(self._mdp, belief.mean, best),
+            doubts=advantages.errors(belief.sd, signs),
+            visits=self._plausible_visits(belief, best, advantages.is_sweeping),
         )
-        wanted = estimates.noise * np.sqrt(advantages.influence(weights, signs))
+        wanted = belief.noise * np.sqrt(advantages.influence(weights, signs))
         return with_even_share(self._mdp, wanted)
 
-    def _plausible_visits(self, estimates: Estimates, best: Estimate, iterate: bool) -> Floats:
+    def _plausible_visits(self, belief: Belief, best: Estimate, iterate: bool) -> Floats:
         """The visits to each pair's state, under the best policies for a few plausible costs.
 
         With the visits of the estimated best policy alone, other routes would never be looked at.
         The first call finds all of these rivals, and each later one replaces the oldest.
         """
         for _ in range(_NEW_RIVALS if self._rivals else _RIVALS):
-            plausible = estimates._replace(
-                costs=self._rng.normal(estimates.costs, estimates.errors)
-            )
+            plausible = replace(belief, mean=belief.draw(self._rng))
             rival = rough_optimum(self._mdp, plausible, best) or best
             self._rivals.append(visits_of(self._mdp, rival.choice, iterate))
         return self._dynamics.spread(np.mean(self._rivals, axis=0))
@@ -90,23 +89,23 @@ def _decision_weights(gaps: Floats, doubts: Floats, visits: Floats) -> Floats:
     return weights
 
 
-def rough_optimum(mdp: MDP, estimates: Estimates, like: Estimate | None = None) -> Estimate | None:
+def rough_optimum(mdp: MDP, belief: Belief, like: Estimate | None = None) -> Estimate | None:
     """The optimum, as exactly as the estimates deserve. `like` is that of a like problem.
 
     There is none if, at discount 1, the estimates make a loop look as if it paid.
     """
-    errors = estimates.errors
+    errors = belief.sd
     target = _ROUGH * errors[errors > 0].min() if errors.any() else 0.0
     try:
         guess = None if like is None else like.values
-        return exact_optimum(mdp, estimates.costs, guess=guess, target=target)
+        return exact_optimum(mdp, belief.mean, guess=guess, target=target)
     except NoOptimum:
         return None
 
 
 def gaps_of(mdp: MDP, costs: Floats, best: Estimate) -> Floats:
     """How much more each pair costs than its state's value, if the best policy follows it."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     finite_values = np.where(np.isinf(best.values), 0.0, best.values)  # dead ends keep gaps of inf
     gaps: Floats = dynamics.lookahead(costs, best.values) - dynamics.spread(finite_values)
     return gaps
@@ -114,7 +113,7 @@ def gaps_of(mdp: MDP, costs: Floats, best: Estimate) -> Floats:
 
 def visits_of(mdp: MDP, choice: Ints, iterate: bool) -> Floats:
     """A policy's visits to each state from `mdp.start`, without those of its endless loops."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     occupancy = Chain(dynamics, dynamics.indicator(choice), iterate).occupancy(mdp.start)
     return np.nan_to_num(occupancy[choice], posinf=0.0)
 

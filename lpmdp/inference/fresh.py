@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.tolerances import TINY
-from lpmdp.data.observations import Observations, Tally, mean_costs, tally_of
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.tolerances import TINY
+from lpmdp.data.observations import Observations, Tally, mean_costs
 from lpmdp.inference.advantages import Advantages, random_signs
+from lpmdp.inference.belief import believe
 from lpmdp.inference.bounds import RowNorms, advantage_bound, best_case
-from lpmdp.inference.estimates import estimates_of
 from lpmdp.inference.focus import apportion, even_shares, with_even_share
 from lpmdp.inference.intervals import Assumptions
 from lpmdp.model.graph import reachable_pairs
-from lpmdp.model.mdp import MDP, dynamics_of
+from lpmdp.model.mdp import MDP
 
 PLANNED_BLOCKS = 12
 _PLANNING_ROUNDS = 6
@@ -54,22 +54,22 @@ class FreshTest:
         self._advantages = advantages
         self._rng = rng
         self._level = -np.log(risk)  # L
-        self._signs = random_signs(dynamics_of(mdp).n_pairs, rng)
-        self._before = Tally._make(column.copy() for column in tally_of(observations))
+        self._signs = random_signs(mdp.dynamics.n_pairs, rng)
+        self._before = Tally._make(column.copy() for column in observations.tally)
         self._reachable = reachable_pairs(mdp)
         self._matters = self._reachable & (even_shares(mdp) > 0)
 
-        estimates = estimates_of(observations)
-        self._costs = np.where(self._reachable, estimates.costs, 0.0)
-        self._errors = self._matters * estimates.errors
+        belief = believe(observations)
+        self._costs = np.where(self._reachable, belief.mean, 0.0)
+        self._errors = self._matters * belief.sd
         stated = assumptions.stated_sd(mdp)
         self._is_stated = np.isfinite(stated)
         reach = np.zeros(len(stated))
         if assumptions.value_range is not None:
-            self._is_stated &= stated <= _TRUST_IN_STATED * estimates.noise
+            self._is_stated &= stated <= _TRUST_IN_STATED * belief.noise
             low, high = assumptions.cost_range(mdp)
             reach = np.maximum(high - self._before.mean, self._before.mean - low)
-        noise = np.where(self._is_stated, stated, estimates.noise)
+        noise = np.where(self._is_stated, stated, belief.noise)
         self._noise: Floats = np.where(self._matters, noise, 0.0)
         self._reach = self._matters * np.where(self._is_stated, 0.0, reach)  # r
 
@@ -125,7 +125,7 @@ class FreshTest:
     def bound(self, blocks: int, to_beat: float) -> float:
         """The bound after t blocks, with the margins (L(g + ρ) + V/2g)/t."""
         before = self._before
-        now = tally_of(self._observations)
+        now = self._observations.tally
         shift = now.mean - before.mean
         fresh = blocks * self._divisors
         means = before.mean + shift * now.count / fresh

@@ -1,21 +1,20 @@
 """A recommendation from a log of what was done."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats, Ints, ReadOnlyArrays, Rng
-from lpmdp._util.display import html_card
-from lpmdp._util.errors import ModelError, Option, as_generator, as_number
-from lpmdp._util.progress import progress_bar
+from lpmdp._base.arrays import Bools, Floats, Ints, Rng
+from lpmdp._base.display import html_card, progress_bar
+from lpmdp._base.errors import ModelError, Option, as_generator, as_number
+from lpmdp._base.results import ByState, Result, Share, along
 from lpmdp.data.experience import Experience
 from lpmdp.inference.cautious import ShrunkenModel
 from lpmdp.inference.counts import check_steps
 from lpmdp.inference.cross_fitting import FOLDS, FoldedLog, Measured
 from lpmdp.model.mdp import Sense, signed
-from lpmdp.model.policy import Policy, choice_of, policy_of
-from lpmdp.model.space import Space, index_of
+from lpmdp.model.policy import Policy, policy_of
+from lpmdp.model.space import Space
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,8 +25,7 @@ _DEPENDENCE = np.sqrt(2)
 _ASSUMPTION = "This assumes that the state holds all that the decision maker saw."
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Improvement(ReadOnlyArrays):
+class Improvement(Result, kind="improvement"):
     """The result of `improve`, in the log's own sign, from where its episodes began.
 
     Attributes
@@ -61,10 +59,10 @@ class Improvement(ReadOnlyArrays):
     current_interval: tuple[float, float]
     current_policy: Policy
     changed: bool
-    confidence: float
+    confidence: Share
     sense: Sense
-    counts: Ints
-    advantages: Floats
+    counts: Annotated[Ints, along("pairs")]
+    advantages: ByState
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each state where the recommendation differs, those that matter most first.
@@ -72,15 +70,15 @@ class Improvement(ReadOnlyArrays):
         `action` is recommended, and the log took it `times_tried` times in the state's `visits`.
         `usual_action` is the commonest in the log, with its `usual_share` of the visits.
         """
-        index = index_of(self.policy)
-        visits = index.total(self.counts.astype(float))
-        same = index.every(self.policy.probabilities == self.current_policy.probabilities)
+        space = self.policy.space
+        visits = space.total(self.counts.astype(float))
+        same = space.every(self.policy.probabilities == self.current_policy.probabilities)
         states = np.flatnonzero(~same)
         states = states[np.argsort(-(visits * self.advantages)[states], kind="stable")]
-        recommended = choice_of(self.policy)[states]
-        usual = choice_of(self.current_policy)[states]
-        return index.pair_frame(recommended).assign(
-            usual_action=index.actions.take(index.pair_action[usual]),
+        recommended = self.policy.choice[states]
+        usual = self.current_policy.choice[states]
+        return space.pair_frame(recommended).assign(
+            usual_action=space.action_labels.take(space.pair_actions[usual]),
             usual_share=self.counts[usual] / visits[states],
             visits=visits[states].astype(np.int64),
             times_tried=self.counts[recommended],
@@ -178,7 +176,7 @@ def improve(
     current = verdict.current._replace(value=float(log.start @ model.current.values))
     shares = proposal if changed else model.practice
     q_values = model.appraise(shares).q_values
-    index = index_of(experience)
+    space = experience.space
 
     def interval(measured: Measured, widening: float) -> tuple[float, float]:
         margin = widening * measured.margin((1 + confidence) / 2)
@@ -203,7 +201,7 @@ def improve(
         confidence=confidence,
         sense=experience.sense,
         counts=log.whole.tries.astype(np.int64),
-        advantages=log.unit * index.total((model.practice - shares) * q_values),
+        advantages=log.unit * space.total((model.practice - shares) * q_values),
     )
 
 
@@ -222,8 +220,7 @@ def _check_log(experience: Experience, discount: float) -> None:
 
 
 def _as_policy(space: Space, shares: Floats, tries: Floats) -> Policy:
-    index = index_of(space)
     acts: Bools = tries > 0
-    commonest = int(np.bincount(index.pair_action[acts], tries[acts]).argmax())
-    mixed = shares if np.count_nonzero(shares) > index.n_states else None
-    return policy_of(space, index.argmin(-shares), mixed, commonest)
+    commonest = int(np.bincount(space.pair_actions[acts], tries[acts]).argmax())
+    mixed = shares if np.count_nonzero(shares) > space.n_states else None
+    return policy_of(space, space.argmin(-shares), mixed, commonest)

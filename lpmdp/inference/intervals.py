@@ -4,20 +4,18 @@ Each comes from a non-negative supermartingale and Ville's inequality, so lookin
 what to sample are both safe. docs/certificates.md gives the argument.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats, first
-from lpmdp._util.errors import ModelError, Option, as_finite, as_number
-from lpmdp._util.tolerances import TINY
-from lpmdp.data.observations import Observations, Tally, mean_costs, model_of, tally_of
+from lpmdp._base.arrays import Floats, first
+from lpmdp._base.errors import ModelError, Option, as_finite, as_number
+from lpmdp._base.tolerances import TINY
+from lpmdp.data.observations import Observations, Tally, as_range, mean_costs
 from lpmdp.model.inputs import per_pair
-from lpmdp.model.mdp import MDP, dynamics_of, signed
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP, signed
 
 # The bets of the Bernstein bound. One of them is within a factor √2 of the best for any variance.
 _BETS = 0.8 * 0.5 ** np.arange(16)
@@ -26,17 +24,6 @@ _BETS = 0.8 * 0.5 ** np.arange(16)
 class Intervals(NamedTuple):
     centre: Floats
     radius: Floats  # infinite where nothing is known
-
-
-def as_range(value_range: object) -> tuple[float, float]:
-    if isinstance(value_range, Mapping):
-        raise ModelError(
-            "value_range is one (lowest, highest) for all pairs; noise_sd can differ by pair."
-        )
-    low, high = as_finite("value_range", value_range, (2,)).tolist()
-    if not low < high:
-        raise ModelError(f"value_range is {value_range}; give (lowest, highest).")
-    return low, high
 
 
 @dataclass(frozen=True)
@@ -65,17 +52,17 @@ class Assumptions:
 
     def stated_sd(self, mdp: MDP) -> Floats:
         """`noise_sd` for each pair. It is infinite if none was stated."""
-        index = index_of(mdp)
+        space = mdp.space
         if self.noise_sd is None:
-            return np.full(index.n_pairs, np.inf)
+            return np.full(space.n_pairs, np.inf)
         if not _is_labelled(self.noise_sd) and np.ndim(self.noise_sd) == 0:
-            return np.full(index.n_pairs, as_finite("noise_sd", self.noise_sd))
-        return _check_sd(as_finite("noise_sd", per_pair("noise_sd", self.noise_sd, index)))
+            return np.full(space.n_pairs, as_finite("noise_sd", self.noise_sd))
+        return _check_sd(as_finite("noise_sd", per_pair("noise_sd", self.noise_sd, space)))
 
     def intervals(self, observations: Observations) -> Intervals:
-        mdp = model_of(observations)
-        dynamics = dynamics_of(mdp)
-        tally = tally_of(observations)
+        mdp = observations.mdp
+        dynamics = mdp.dynamics
+        tally = observations.tally
         count = np.maximum(tally.count, 1).astype(float)
         kinds = 2 if self.value_range is not None and self.noise_sd is not None else 1
         risk = (1 - self.confidence) / (max(len(dynamics.live_pairs), 1) * kinds)
@@ -101,15 +88,15 @@ class Assumptions:
         return Intervals(dynamics.with_terminal_costs(centre), dynamics.zero_if_terminal(radius))
 
     def _check_range(self, observations: Observations) -> None:
-        mdp = model_of(observations)
-        tally = tally_of(observations)
+        mdp = observations.mdp
+        tally = observations.tally
         low, high = self.cost_range(mdp)
         outside = (tally.lowest < low) | (tally.highest > high)
-        pair = first(dynamics_of(mdp).zero_if_terminal(outside.astype(float)) > 0)
+        pair = first(mdp.dynamics.zero_if_terminal(outside.astype(float)) > 0)
         if pair is not None:
             value = signed(mdp, tally.lowest if tally.lowest[pair] < low else tally.highest)[pair]
             raise ModelError(
-                f"A {mdp.sense} of {value:g} was observed for {index_of(mdp).name_pairs([pair])}, "
+                f"A {mdp.sense} of {value:g} was observed for {mdp.space.name_pairs([pair])}, "
                 f"outside ",
                 Option("value_range", tuple(np.asarray(self.value_range).tolist())),
                 ". Widen the range to all that can happen.",

@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Ints, Rng
-from lpmdp._util.errors import as_count, as_generator, check_choice
+from lpmdp._base.arrays import Ints, Rng
+from lpmdp._base.errors import as_count, as_generator, check_choice
 from lpmdp.data.observations import Observations, check_observations, unseen_pairs
 from lpmdp.exact.optimise import exact_optimum
+from lpmdp.inference.belief import believe, check_shrinkage
 from lpmdp.inference.certificate import assess
-from lpmdp.inference.estimates import check_shrinkage, estimates_of
 from lpmdp.inference.focus import Focus, apportion, next_counts, rough_optimum
 from lpmdp.inference.intervals import Assumptions
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import PolicyLike, as_policy, policy_of
-from lpmdp.model.space import index_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,9 +83,9 @@ def suggest(
     check_shrinkage(shrinkage)
     generator = as_generator(rng)
     assumptions = Assumptions(confidence, value_range, noise_sd)
-    estimates = estimates_of(observations, shrinkage, is_final=False)
+    belief = believe(observations, shrinkage, is_final=False)
     if policy is None:
-        policy = policy_of(mdp, exact_optimum(mdp, estimates.costs).choice)
+        policy = policy_of(mdp, exact_optimum(mdp, belief.mean).choice)
     parts = assess(mdp, as_policy(mdp, policy), observations, assumptions).parts()
 
     counts: Ints = np.zeros(len(parts), dtype=np.int64)
@@ -95,18 +94,14 @@ def suggest(
         counts[unseen[np.argsort(-parts[unseen], kind="stable")][:samples]] = 1
     left = samples - int(counts.sum()) if parts.any() else 0
     if left and sampling == "focused":
-        shares = Focus(mdp, generator).shares(estimates, rough_optimum(mdp, estimates))
+        shares = Focus(mdp, generator).shares(belief, rough_optimum(mdp, belief))
         counts += next_counts(shares, observations.count + counts, left)
     elif left:
         counts += apportion(parts, left)
 
     wanted = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    return (
-        index_of(mdp)
-        .pair_frame(wanted)
-        .assign(
-            samples=counts[wanted],
-            seen=observations.count[wanted],
-            share_of_bound=parts[wanted] / (parts.sum() or 1.0),
-        )
+    return mdp.space.pair_frame(wanted).assign(
+        samples=counts[wanted],
+        seen=observations.count[wanted],
+        share_of_bound=parts[wanted] / (parts.sum() or 1.0),
     )

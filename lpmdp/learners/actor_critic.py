@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.jit import Indices, kernel, unsigned
+from lpmdp._base.arrays import Floats
+from lpmdp._base.jit import Indices, kernel, unsigned
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.task import Task
 from lpmdp.learners.trajectory import (
@@ -19,7 +19,7 @@ from lpmdp.learners.trajectory import (
     steps_by_visit,
     warn_unless_separated,
 )
-from lpmdp.model.grouping import Grouping
+from lpmdp.model.dynamics import Grouping
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, policy_of
 from lpmdp.sa.schedules import PowerSteps, Schedule, check_schedule, step_size
@@ -89,9 +89,9 @@ def critic_updates(
         q[pair] += sizes[t] * (steps.costs[t] + discount * ahead - q[pair])
 
 
-def actor_update(index: Grouping, preferences: Floats, advantages: Floats, size: float) -> Floats:
+def actor_update(space: Grouping, preferences: Floats, advantages: Floats, size: float) -> Floats:
     moved = preferences - size * advantages
-    relative: Floats = moved + index.spread(index.least(-moved))
+    relative: Floats = moved + space.spread(space.least(-moved))
     return np.maximum(relative, -_PREFERENCE_RANGE)
 
 
@@ -108,24 +108,24 @@ class _Run:
         for steps in replayed(task, options, self._explorer.batch):
             self._learn(steps)
 
-    def _index(self) -> Grouping:
-        """The task's index, once the actor knows all of its states."""
-        index = self._critic.index()
-        if len(self._actor) < index.n_pairs:
-            self._prefer(index, padded(self._preferences, index.n_pairs, 0.0))
-        return index
+    def _space(self) -> Grouping:
+        """The task's space, once the actor knows all of its states."""
+        space = self._critic.space()
+        if len(self._actor) < space.n_pairs:
+            self._prefer(space, padded(self._preferences, space.n_pairs, 0.0))
+        return space
 
-    def _prefer(self, index: Grouping, preferences: Floats) -> None:
+    def _prefer(self, space: Grouping, preferences: Floats) -> None:
         weights = np.exp(preferences)
         self._preferences = preferences
-        self._actor = weights / index.spread(index.total(weights))
+        self._actor = weights / space.spread(space.total(weights))
 
     def step(self) -> None:
-        self._index()
+        self._space()
         self._learn(self._explorer.walk(self._actor))
 
     def _learn(self, steps: Steps) -> None:
-        index = self._index()
+        space = self._space()
         options = self._options
         critic = self._critic
         actor = self._actor
@@ -133,21 +133,21 @@ class _Run:
         schedule = options.fast_step or _fast_default(horizon)
         sizes = steps_by_visit(schedule, steps.pairs, critic.visits)
         before = critic.q.copy()
-        first_pair = unsigned(index.first_pair)
+        first_pair = unsigned(space.first_pair)
         critic_updates(critic.q, actor, first_pair, self._task.discount, steps, sizes)
         self._details["fast_movement"] = relative_change(before, critic.q)
 
-        advantages = critic.q - index.spread(index.total(actor * critic.q))
+        advantages = critic.q - space.spread(space.total(actor * critic.q))
         size = step_size(options.slow_step or _SLOW, self._batches)
         if options.slow_step is None:
-            size /= _typical_gap(index, critic.q)
-        self._prefer(index, actor_update(index, self._preferences, advantages, size))
+            size /= _typical_gap(space, critic.q)
+        self._prefer(space, actor_update(space, self._preferences, advantages, size))
         self._batches += 1
         self._details["slow_movement"] = relative_change(actor, self._actor)
 
     def policy(self) -> Policy:
-        index = self._index()
-        return policy_of(self._task, index.argmin(-self._preferences))
+        space = self._space()
+        return policy_of(self._task, space.argmin(-self._preferences))
 
     @property
     def q_values(self) -> Floats:
@@ -157,7 +157,7 @@ class _Run:
         return self._details
 
 
-def _typical_gap(index: Grouping, q: Floats) -> float:
+def _typical_gap(space: Grouping, q: Floats) -> float:
     """The median gap to a state's best action. A mean would be swamped by a few disasters."""
-    gaps = q - index.spread(index.least(q))
+    gaps = q - space.spread(space.least(q))
     return float(np.median(gaps[gaps > 0])) if gaps.any() else np.inf

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Ints
-from lpmdp._util.errors import as_number, warn
-from lpmdp.data.observations import mean_costs
+from lpmdp._base.arrays import Ints
+from lpmdp._base.errors import as_number, warn
+from lpmdp.data.experience import Batch
+from lpmdp.data.observations import mean_costs, unseen_pairs
 from lpmdp.exact.optimise import NoOptimum, exact_optimum
+from lpmdp.inference.advantages import Advantages
+from lpmdp.inference.belief import believe
 from lpmdp.inference.certificate import (
     LOOPS,
     Certificate,
@@ -17,14 +20,133 @@ from lpmdp.inference.certificate import (
     is_spoilt_by_loops,
     warn_if_doubtful,
 )
-from lpmdp.inference.focus import apportion, even_shares
+from lpmdp.inference.focus import Focus, apportion, even_shares, rough_optimum
+from lpmdp.inference.fresh import PLANNED_BLOCKS, FreshTest
 from lpmdp.inference.intervals import Assumptions
-from lpmdp.learners.fresh_tests import FreshTests
 from lpmdp.learners.protocol import Run, refuse_constraints
-from lpmdp.learners.rounds import draw_counts
+from lpmdp.learners.rounds import Round
 from lpmdp.learners.task import Task
 from lpmdp.model.graph import require_way_to_end
 from lpmdp.model.policy import Policy, policy_of
+
+# These rules decide only how many samples a proof takes. Whether it holds is up to `FreshTest`.
+
+_NEXT_TEST_RISK = 0.8  # the share of the risk that is left, for each test
+_FRESH_FOR_EACH = 3  # a test is planned with at most this many samples for each one so far
+_LONGEST_TEST = 2  # times its planned length
+_LONGEST_WAIT = 2.5  # the most that the samples grow before a test is considered again
+# No test can prove less than the policy's own regret. So once a test is near, a few focused rounds
+# improve the policy first.
+_NEAR = 3.0  # times the tolerance
+_FOCUSED_ROUNDS = 4
+_FOCUSED_GROWTH = 0.1
+
+
+class FreshTests:
+    """One run's tests, which together fail with probability `risk` at most.
+
+    `bound` is the least that any of them has given, and `proved` the policy that it holds for.
+    """
+
+    def __init__(self, task: Task, assumptions: Assumptions, tolerance: float, risk: float):
+        self._task = task
+        self._assumptions = assumptions
+        self._tolerance = tolerance
+        self._risk_left = risk
+        self._focus = Focus(task.mdp, task.rng)
+        self._focused_rounds = 0
+        self._is_near = False
+        self._test: FreshTest | None = None
+        self._blocks = 0
+        # A block holds every pair, and should have as many samples again to share out.
+        self._least_test = 2 * PLANNED_BLOCKS * len(task.mdp.dynamics.live_pairs)
+        self._next_look = 0.0
+        self.bound = np.inf
+        self.proved: Policy | None = None
+
+    def next_round(self, policy: Policy) -> Ints | None:
+        """The next samples towards a test, of `policy` if it is a new one, or None."""
+        if self._test is None and not self._is_preparing:
+            self._consider(policy)
+        if self._is_preparing:
+            return self._focused_round()
+        if self._test is None or self._test.block.sum() > self._task.remaining:
+            self._test = None
+            return None
+        return self._test.block
+
+    @property
+    def is_drawing(self) -> bool:
+        """Whether a test is under way."""
+        return self._test is not None
+
+    @property
+    def _is_preparing(self) -> bool:
+        return self._is_near and self._focused_rounds < _FOCUSED_ROUNDS
+
+    def _consider(self, policy: Policy) -> None:
+        task = self._task
+        seen = task.observations
+        taken = int(seen.count.sum())
+        samples = min(_FRESH_FOR_EACH * taken, task.remaining)
+        is_due = taken >= self._next_look and samples >= self._least_test
+        if not self._risk_left or not is_due or len(unseen_pairs(seen)):
+            return
+        self._next_look = _LONGEST_WAIT * taken
+        advantages = Advantages(task.mdp.dynamics, policy.choice)
+        if not advantages.chain.is_finite:
+            return
+        risk = _NEXT_TEST_RISK * self._risk_left
+        test = FreshTest(task.mdp, seen, advantages, self._assumptions, risk, task.rng)
+        plan = test.plan(samples, self._tolerance)
+        if plan.expected_bound <= _NEAR * self._tolerance and not self._is_near:
+            self._is_near = True
+            self._next_look = 0.0
+            return
+        if plan.expected_bound > self._tolerance:
+            if self._tolerance:  # a bound seldom falls faster than 1/n³
+                growth = np.cbrt(plan.expected_bound / self._tolerance)
+                self._next_look = min(growth * taken, self._next_look)
+            return
+
+        while samples > 2 * self._least_test:
+            shorter = test.plan(2 * samples // 3, self._tolerance)
+            if shorter.expected_bound > self._tolerance:
+                break
+            samples = 2 * samples // 3
+            plan = shorter
+        test.begin(plan.shares, samples)
+        self._risk_left -= risk
+        self._test = test
+        self._tested = policy
+        self._blocks = 0
+        self._next_look = 0.0
+
+    def _focused_round(self) -> Ints:
+        task = self._task
+        belief = believe(task.observations)
+        shares = self._focus.shares(belief, rough_optimum(task.mdp, belief))
+        # Samples from an earlier log count for nothing here: they may be far more than we need.
+        used = max(task.samples - task.remaining, self._least_test // _FRESH_FOR_EACH)
+        self._focused_rounds += 1
+        return apportion(shares, min(int(_FOCUSED_GROWTH * used), task.remaining))
+
+    def end_round(self, to_beat: float) -> None:
+        """Judge the test that is under way, if there is one, now that its block has come."""
+        if self._test is None:
+            return
+        self._blocks += 1
+        if 2 * self._blocks < PLANNED_BLOCKS:
+            return  # too early to be worth a look
+        bound = self._test.bound(self._blocks, to_beat)
+        if bound < self.bound:
+            self.bound = bound
+            self.proved = self._tested
+        # Past its planned length, give it up unless a fall as fast as 1/t² would be in time.
+        used = self._blocks / (_LONGEST_TEST * PLANNED_BLOCKS)
+        if self._blocks >= PLANNED_BLOCKS and bound * used**2 > self._tolerance:
+            self._test = None
+
 
 _GROWTH = 0.25
 _GROWTH_IN_TEST = 1.1  # during a test, the other bound is looked at again after this growth
@@ -93,6 +215,7 @@ class _Run:
             require_way_to_end(task.mdp)
         self._even = even_shares(task.mdp)
         self._fitted = policy_of(task.mdp, exact_optimum(task.mdp, self._even).choice)
+        self._round = Round(np.zeros(0, dtype=np.int64))
         self._assess()
 
     def _assess(self) -> None:
@@ -115,13 +238,19 @@ class _Run:
             samples=int(self._task.observations.count.sum()),
         )
 
-    def step(self) -> bool:
+    def propose(self, n: int) -> Ints:
+        if self._round.is_over and self.certificate.regret_bound > self._options.tolerance:
+            counts = self._tests.next_round(self._fitted)
+            self._round = Round(self._next_round() if counts is None else counts)
+        return self._round.take(n)
+
+    def update(self, batch: Batch) -> bool:
         task = self._task
         tolerance = self._options.tolerance
-        bound = self.certificate.regret_bound
-        if bound > tolerance:
-            if not self._tests.go_on(self._fitted, bound):
-                draw_counts(task, self._next_round())
+        if not self._round.is_over:
+            return False
+        if len(batch.pairs):
+            self._tests.end_round(to_beat=self.certificate.regret_bound)
             grown = self.certificate.samples / max(self._assessment.certificate.samples, 1)
             if not self._tests.is_drawing or grown > _GROWTH_IN_TEST or not task.remaining:
                 self._assess()
@@ -133,7 +262,7 @@ class _Run:
         return is_proved
 
     def _next_round(self) -> Ints:
-        taken = self._task.observations.count
+        taken = self._task.taken
         remaining = self._task.remaining
         is_live = self._even > 0
         fewest = _FEWEST_TO_JUDGE_NOISE if self._assumptions.approximate else 1

@@ -5,12 +5,11 @@ from copy import deepcopy
 
 import numpy as np
 
-from lpmdp._util.errors import ModelError, collected_warnings
+from lpmdp._base.errors import ModelError, collected_warnings
 from lpmdp.exact.evaluation import regret
 from lpmdp.learners.history import Learned
-from lpmdp.learners.learn import as_learner, learn
+from lpmdp.learners.learn import as_learner, learn, make_task
 from lpmdp.learners.protocol import Learner
-from lpmdp.learners.setting import make_task
 from lpmdp.model.build import Setting, model_from_outcomes
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, Sense, with_law

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lpmdp._util.arrays import first
-from lpmdp._util.errors import ModelError, warn
-from lpmdp._util.progress import progress_bar
+from lpmdp._base.arrays import first
+from lpmdp._base.display import progress_bar
+from lpmdp._base.errors import ModelError, warn
 from lpmdp.data.experience import Experience
 from lpmdp.data.observations import unseen_pairs
 from lpmdp.exact.chain import Chain
@@ -17,10 +17,9 @@ from lpmdp.inference.certificate import Certificate
 from lpmdp.learners.history import Checkpoint, History, Learned, with_arrays
 from lpmdp.learners.protocol import Learner, Run, no_constraints
 from lpmdp.learners.task import Task
-from lpmdp.model.index import NO_ACTION
-from lpmdp.model.mdp import MDP, dynamics_of
-from lpmdp.model.policy import Policy, as_policy, choice_of, mixed_of, policy_of
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP
+from lpmdp.model.policy import Policy, as_policy, policy_of
+from lpmdp.model.space import NO_ACTION
 
 _Extra = TypeVar("_Extra")
 
@@ -44,10 +43,11 @@ def drive(
     if mdp is not None:
         _warn_of_unseen_pairs(task)
         _warn_if_endless(mdp, policy)
+    limits = with_arrays(mdp, task._constraints)
     return Learned(
         policy=policy,
         samples=ledger.used,
-        history=History(mdp, tuple(points), with_arrays(mdp, task._constraints)),
+        history=History(mdp=mdp, checkpoints=tuple(points), constraints=limits),
         observations=ledger.observations,
         experience=_steps_taken(task),
         iterate=_extra(run, "iterate", np.ndarray),
@@ -68,12 +68,14 @@ def _run(learner: Learner, task: Task, most: int, bar: Any) -> tuple[Run, list[C
     run = learner.start(task)
     while not done:
         before = ledger.used
-        done = not task.remaining or bool(run.step()) or not task.remaining
+        done = not task.remaining or advance(run, task) or not task.remaining
         steps += 1
         bar.update(ledger.used - before)
         idle_steps = idle_steps + 1 if ledger.used == before else 0
         if idle_steps > _MOST_IDLE_STEPS:
-            raise ModelError("The learner's step() takes no samples; return True from it to stop.")
+            raise ModelError(
+                "The learner takes no samples; return True from its step() or update() to stop."
+            )
         if not done and ledger.used < due[0]:
             continue
         due = [samples for samples in due if samples > ledger.used]
@@ -89,10 +91,18 @@ def _run(learner: Learner, task: Task, most: int, bar: Any) -> tuple[Run, list[C
     return run, checkpoints
 
 
+def advance(run: Any, task: Task) -> bool:
+    """Let a run learn from some more samples. True if it asks to stop."""
+    if not hasattr(run, "propose"):
+        return bool(run.step())
+    pairs = run.propose(task.remaining)
+    return bool(run.update(task.draw(pairs)))
+
+
 def _checkpoint(run: Run, task: Task, steps: int, began: float) -> Checkpoint:
     given = run.policy()
     policy = as_policy(task.mdp, given) if task.has_model else _with_no_model(task, given)
-    is_small = index_of(task).n_pairs <= _LARGEST_KEPT_ITERATE
+    is_small = task.space.n_pairs <= _LARGEST_KEPT_ITERATE
     return Checkpoint(
         samples=task._ledger.used,
         steps=steps,
@@ -113,15 +123,15 @@ def _extra(run: Run, name: str, kind: type[_Extra]) -> _Extra | None:
 
 def _with_no_model(task: Task, given: Any) -> Policy:
     """The policy over the states met so far. In any other, it takes its commonest action."""
-    index = index_of(task)
+    space = task.space
     if isinstance(given, Mapping):
         # A learner has no action for a state that it has only arrived in.
-        firsts = index.actions.take(index.pair_action[index.first_pair[:-1]]).tolist()
+        firsts = space.action_labels.take(space.pair_actions[space.first_pair[:-1]]).tolist()
         given = dict(zip(task.space.states, firsts, strict=True)) | dict(given)
     policy = as_policy(task.space, given)
-    actions = index.pair_action[choice_of(policy)]
+    actions = space.pair_actions[policy.choice]
     commonest = np.bincount(actions[actions != NO_ACTION], minlength=1).argmax()
-    return policy_of(task, choice_of(policy), mixed_of(policy), int(commonest))
+    return policy_of(task, policy.choice, policy.mixed, int(commonest))
 
 
 def _steps_taken(task: Task) -> Experience | None:
@@ -143,8 +153,8 @@ def _hand_over(error: BaseException, experience: Experience | None) -> None:
 def _warn_of_unseen_pairs(task: Task) -> None:
     unseen = unseen_pairs(task.observations)
     if len(unseen):
-        names = index_of(task).name_pairs(unseen, 3)
-        total = len(dynamics_of(task.mdp).live_pairs)
+        names = task.space.name_pairs(unseen, 3)
+        total = len(task.mdp.dynamics.live_pairs)
         mend = "The environment may never reach them." if task.is_live else "Raise samples."
         warn(
             f"{len(unseen):,} of {total:,} pairs were never sampled ({names}), "
@@ -155,7 +165,7 @@ def _warn_of_unseen_pairs(task: Task) -> None:
 def _warn_if_endless(mdp: MDP, policy: Policy) -> None:
     if mdp.discount < 1:
         return
-    chain = Chain(dynamics_of(mdp), policy.probabilities)
+    chain = Chain(mdp.dynamics, policy.probabilities)
     trapped = first((chain.classes >= 0) & chain.reached(mdp.start))
     if trapped is not None:
         warn(

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpmdp.inference.estimates import check_shrinkage
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp.data.experience import Batch
+from lpmdp.inference.belief import check_shrinkage
 from lpmdp.inference.focus import gaps_of
-from lpmdp.learners.descent import Descent, Gradient, Occupancy, Samples, norm
 from lpmdp.learners.protocol import Run
+from lpmdp.learners.psgd import Descent, norm
 from lpmdp.learners.rounds import FocusedRounds
 from lpmdp.learners.task import Task
 from lpmdp.model.lp import PerState
@@ -63,43 +65,37 @@ class FocusedPSGD:
 
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
-        occupancy = Occupancy(task, self.weights)
-        rounds = FocusedRounds(task, self.shrinkage, occupancy.weights)
-
-        def sample(occupancy: Occupancy) -> Samples:
-            rounds.sample()
-            return Samples(np.zeros(0, dtype=np.int64), np.zeros(0))  # the tally has all we need
-
-        def estimate(samples: Samples) -> Gradient | None:
-            if task.remaining and task.observations.count.max() < 2:
-                return None  # nothing is known of the noise yet
-            return _gradient(task, rounds)
-
-        return Descent(occupancy, sample, estimate, rule=_ErrorScaled())
+        return _Run(self, task)
 
 
-def _gradient(task: Task, rounds: FocusedRounds) -> Gradient:
-    """The estimated costs, in a form that a huge penalty or a common offset cannot swamp.
+class _Run(Descent):
+    def __init__(self, options: FocusedPSGD, task: Task):
+        super().__init__(task, options.weights)
+        self._rounds = FocusedRounds(task, options.shrinkage, self.weights)
 
-    The projection ignores any term Aᵀv, so each cost may be measured from its state's value.
-    Capping what is left moves no optimum, since the capped pairs stay far from being chosen.
-    """
-    assert rounds.best is not None  # there is an optimum wherever there is a polytope
-    gaps = gaps_of(task.mdp, rounds.estimates.costs, rounds.best)
-    usual_gap = np.median(gaps[gaps > 0]) if gaps.max() > 0 else 0.0
-    least_noise = _LEAST_NOISE * max(usual_gap, np.abs(rounds.tolls).mean())
-    noise = np.maximum(rounds.estimates.errors, least_noise)
-    return Gradient(np.minimum(gaps, _CAP * norm(noise)) - rounds.tolls, noise)
+    def propose(self, n: int) -> Ints:
+        return self._rounds.propose(n)
 
+    def update(self, batch: Batch) -> None:
+        task = self._task
+        if not self._rounds.update():
+            return
+        if task.remaining and task.observations.count.max() < 2:
+            return  # nothing is known of the noise yet
+        gradient, noise = self._gradient()
+        # Steps grow, as the gradient's own error shrinks.
+        self.descend(gradient, _STRIDE * self.reach / noise if noise else 0.0)
 
-class _ErrorScaled:
-    """The step rule 100·D/‖se‖. Steps grow, as the gradient's own error shrinks."""
+    def _gradient(self) -> tuple[Floats, float]:
+        """The believed costs, in a form that no huge penalty or common offset swamps; and ‖se‖.
 
-    def __init__(self) -> None:
-        self._reach = 0.0
-
-    def __call__(self, occupancy: Occupancy, gradient: Gradient) -> float:
-        assert gradient.noise is not None
-        self._reach = max(self._reach, occupancy.radius, norm(occupancy.x - occupancy.origin))
-        noise = norm(gradient.noise)
-        return _STRIDE * self._reach / noise if noise else 0.0
+        The projection ignores any term Aᵀv, so each cost may be measured from its state's value.
+        Capping what is left moves no optimum, since the capped pairs stay far from being chosen.
+        """
+        rounds = self._rounds
+        assert rounds.best is not None  # there is an optimum wherever there is a polytope
+        gaps = gaps_of(self._task.mdp, rounds.belief.mean, rounds.best)
+        usual_gap = np.median(gaps[gaps > 0]) if gaps.max() > 0 else 0.0
+        least_noise = _LEAST_NOISE * max(usual_gap, np.abs(rounds.tolls).mean())
+        noise = norm(np.maximum(rounds.belief.sd, least_noise))
+        return np.minimum(gaps, _CAP * noise) - rounds.tolls, noise

@@ -1,28 +1,28 @@
 """What `learn` returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints, ReadOnlyArrays
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.display import html_card
+from lpmdp._base.results import ByPair, Result
 from lpmdp.data.experience import Experience
 from lpmdp.data.observations import Observations
 from lpmdp.exact.evaluation import evaluate, from_start, occupancy, optimal_share, regret
 from lpmdp.exact.solve import solve
 from lpmdp.inference.certificate import Certificate
 from lpmdp.model.constraint import Constraint, usage_array
-from lpmdp.model.mdp import MDP, dynamics_of
-from lpmdp.model.policy import Policy, as_policy, choice_of, policy_card, support_of
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP
+from lpmdp.model.policy import Policy, PolicyResult, as_policy
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
-class Checkpoint(ReadOnlyArrays):
+class Checkpoint(PolicyResult, kind="checkpoint"):
     """A run at one moment.
 
     Attributes
@@ -41,13 +41,11 @@ class Checkpoint(ReadOnlyArrays):
     samples: int
     steps: int
     seconds: float
-    policy: Policy
-    iterate: Floats | None = None
+    iterate: ByPair | None = None
     details: Mapping[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class History(Sequence[Checkpoint]):
+class History(Result, Sequence[Checkpoint], kind="history"):
     """A run's checkpoints, spread evenly on a log scale. The last is the result.
 
     Attributes
@@ -102,8 +100,11 @@ class History(Sequence[Checkpoint]):
             rows.append({**row, **scores, **point.details})
         return pd.DataFrame(rows)
 
-    def __repr__(self) -> str:
-        return f"History({len(self)} checkpoints, up to {self[-1].samples:,} samples)"
+    def _facts(self) -> dict[str, Any]:
+        return {"checkpoints": len(self), "samples": self[-1].samples}
+
+    def _repr_html_(self) -> str:
+        return html_card("History", self._facts())  # its table takes many solves
 
 
 def with_arrays(mdp: MDP | None, constraints: tuple[Constraint, ...]) -> tuple[Constraint, ...]:
@@ -121,12 +122,12 @@ def _judge(mdp: MDP, constraints: tuple[Constraint, ...]) -> Callable[[Policy], 
         return judge_freely
     best = solve(mdp, constraints=constraints)
     sign = 1 if mdp.sense == "cost" else -1
-    visited = dynamics_of(mdp).total(best.occupancy) > 0
+    visited = mdp.dynamics.total(best.occupancy) > 0
 
     def judge_within_limits(given: Policy) -> dict[str, float]:
         policy = as_policy(mdp, given)
         loss = sign * (from_start(mdp, evaluate(mdp, policy)) - best.objective)
-        is_used = best.occupancy[choice_of(policy)] > 0
+        is_used = best.occupancy[policy.choice] > 0
         visits = occupancy(mdp, policy)
         return {
             "regret": loss if loss > best.error_bound else 0.0,
@@ -146,8 +147,7 @@ def _excess(limit: Constraint, visits: Floats) -> float:
     return max(above, below, 0.0)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Learned(ReadOnlyArrays):
+class Learned(PolicyResult, kind="learned"):
     """The result of `learn`, whichever learner ran. A field that it has no use for is None.
 
     Attributes
@@ -173,15 +173,14 @@ class Learned(ReadOnlyArrays):
         The learner's estimate of what each of `policy.space.pairs` is worth.
     """
 
-    policy: Policy
     samples: int
     history: History
     observations: Observations | None
     experience: Experience | None = None
-    iterate: Floats | None = None
+    iterate: ByPair | None = None
     stochastic_policy: Policy | None = None
     certificate: Certificate | None = None
-    q_values: Floats | None = None
+    q_values: ByPair | None = None
 
     def to_frame(self) -> "pd.DataFrame":
         """The policy's table, with how often each of its pairs was sampled.
@@ -190,8 +189,8 @@ class Learned(ReadOnlyArrays):
         -------
         pandas.DataFrame
         """
-        pairs = support_of(self.policy)
-        counts: Ints = np.zeros(index_of(self.policy).n_pairs, dtype=np.int64)
+        pairs = self.policy.support
+        counts: Ints = np.zeros(self.policy.space.n_pairs, dtype=np.int64)
         if self.observations is not None:
             counts = self.observations.count
         elif self.experience is not None:
@@ -201,7 +200,5 @@ class Learned(ReadOnlyArrays):
     def __repr__(self) -> str:
         return f"Learned({self.samples:,} samples, {self.certificate or self.policy})"
 
-    def _repr_html_(self) -> str:
-        facts: dict[str, object] = {"samples": f"{self.samples:,}"}
-        note = repr(self.certificate) if self.certificate else ""
-        return policy_card(self.policy, "Learned", facts, note)
+    def _note(self) -> str:
+        return repr(self.certificate) if self.certificate else ""

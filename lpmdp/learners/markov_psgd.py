@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats
+from lpmdp._base.arrays import Floats
 from lpmdp.data.simulator import RESTART_CHANCE
 from lpmdp.exact.chain import Chain
-from lpmdp.learners.descent import Descent, Occupancy, Samples, step_rule
-from lpmdp.learners.gradients import ControlVariate
 from lpmdp.learners.protocol import Run, refuse_constraints
+from lpmdp.learners.psgd import BatchDescent
 from lpmdp.learners.task import Task
 from lpmdp.learners.trajectory import Explorer, check_walk_options
 from lpmdp.model.lp import PerState
-from lpmdp.model.mdp import dynamics_of
 from lpmdp.sa.schedules import Schedule, check_schedule
 
 # A rarely visited pair would get a huge weight. Capped, its gradient leans on its mean so far,
@@ -52,21 +50,16 @@ class MarkovPSGD:
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
         refuse_constraints(task, self)
-        explorer = Explorer(task, self.exploration, self.batch_size)
-        return Descent(
-            Occupancy(task, self.weights),
-            sample=WeightedWalk(task, explorer),
-            estimate=ControlVariate(task),
-            rule=step_rule(task, self.step, explorer.batch),
-        )
+        return _Run(self, task)
 
 
-class WeightedWalk:
-    """The way to sample that follows the occupancy's policy, and weighs by its stationary law."""
+class _Run(BatchDescent):
+    """Follows the occupancy's policy, and weighs each sample by the walk's stationary law."""
 
-    def __init__(self, task: Task, explorer: Explorer):
-        dynamics = dynamics_of(task.mdp)
-        self._explorer = explorer
+    def __init__(self, options: MarkovPSGD, task: Task):
+        self._explorer = Explorer(task, options.exploration, options.batch_size)
+        super().__init__(task, options.weights, options.step, self._explorer.batch)
+        dynamics = task.mdp.dynamics
         # A walk that restarts at random visits pairs in proportion to a discounted occupancy.
         self._restarting = replace(dynamics, discount=1 - RESTART_CHANCE)
         restarts = task.mdp.start if task.is_live else ~dynamics.terminal
@@ -74,11 +67,11 @@ class WeightedWalk:
         self._least_share = 1 / (_LARGEST_WEIGHT * len(dynamics.live_pairs))
         self._iterative: bool | None = None
 
-    def __call__(self, occupancy: Occupancy) -> Samples:
-        policy = occupancy.shares()
+    def step(self) -> None:
+        policy = self.shares()
         steps = self._explorer.walk(policy)
         shares = self._stationary(self._explorer.behaviour(policy))
-        return Samples(steps.pairs, steps.costs, 1 / np.maximum(shares, self._least_share))
+        self.learn(steps.pairs, steps.costs, 1 / np.maximum(shares, self._least_share))
 
     def _stationary(self, behaviour: Floats) -> Floats:
         dynamics = self._restarting

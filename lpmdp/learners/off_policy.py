@@ -1,24 +1,23 @@
 """Off-policy evaluation with linear features: TD(0), TDC and GTD2."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats, Ints, ReadOnlyArrays, Rng, first
-from lpmdp._util.errors import ModelError, as_count, as_finite, as_generator, check_choice, warn
-from lpmdp._util.jit import kernel
-from lpmdp.data.ledger import Ledger
+from lpmdp._base.arrays import Floats, Ints, Rng, first
+from lpmdp._base.errors import ModelError, as_count, as_finite, as_generator, check_choice, warn
+from lpmdp._base.jit import kernel
+from lpmdp._base.results import Result, along
 from lpmdp.data.samplers import Sampler
+from lpmdp.data.source import Ledger
 from lpmdp.exact.chain import Chain
-from lpmdp.learners.setting import source_of
+from lpmdp.learners.learn import source_of
 from lpmdp.learners.trajectory import Steps, steps_of
-from lpmdp.model.mdp import MDP, dynamics_of, known_costs, signed
+from lpmdp.model.mdp import MDP, known_costs, signed
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import PolicyLike, as_policy
-from lpmdp.model.space import index_of
 from lpmdp.sa.loop import Record, record_times
 from lpmdp.sa.markov import DIVERGED_AT
 from lpmdp.sa.schedules import PowerSteps, Schedule, check_schedule, step_sizes
@@ -30,8 +29,7 @@ METHODS = ("td", "tdc", "gtd2")
 _TD, _TDC, _GTD2 = range(3)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class OffPolicyResult(ReadOnlyArrays):
+class OffPolicyResult(Result, kind="off-policy result"):
     """The answer of `evaluate_off_policy`.
 
     Attributes
@@ -45,11 +43,11 @@ class OffPolicyResult(ReadOnlyArrays):
     diverged : bool
     """
 
-    weights: Floats
-    values: Floats
-    times: Ints
-    path: Floats
-    errors: Floats | None
+    weights: Annotated[Floats, along("features")]
+    values: Annotated[Floats, along(None)]
+    times: Annotated[Ints, along("times")]
+    path: Annotated[Floats, along("times", "features")]
+    errors: Annotated[Floats, along("times")] | None
     diverged: bool
 
     def to_frame(self) -> "pd.DataFrame":
@@ -65,9 +63,9 @@ class OffPolicyResult(ReadOnlyArrays):
         weights = {f"weight {number}": path for number, path in enumerate(self.path.T)}
         return pd.DataFrame({"steps": self.times, **errors, **weights})
 
-    def __repr__(self) -> str:
-        error = "" if self.errors is None else f", error {self.errors[-1]:.3g}"
-        return f"OffPolicyResult({self.times[-1]:,} steps{error}, diverged={self.diverged})"
+    def _facts(self) -> dict[str, Any]:
+        error = {} if self.errors is None else {"error": self.errors[-1]}
+        return {"steps": self.times[-1], **error, "diverged": self.diverged}
 
 
 @kernel
@@ -164,7 +162,7 @@ def evaluate_off_policy(
     check_schedule("fast_step", fast_step)
     samples = as_count("samples", samples)
     wanted = as_policy(mdp, target).probabilities
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     acting = dynamics.uniform() if behaviour is None else as_policy(mdp, behaviour).probabilities
     ratios = _ratios(mdp, wanted, acting)
     phi = _feature_table(mdp, features)
@@ -194,7 +192,7 @@ def evaluate_off_policy(
                 METHODS.index(method),
                 phi,
                 mdp.discount,
-                dynamics.pair_state[steps.pairs],
+                dynamics.pair_states[steps.pairs],
                 steps,
                 ratios,
                 step_sizes(slow_step, clock),
@@ -209,14 +207,21 @@ def evaluate_off_policy(
         path[number] = theta
     errors = None if mdp.costs is None else _projected_errors(mdp, wanted, acting, phi, path)
     path = signed(mdp, path)
-    return OffPolicyResult(path[-1], phi @ path[-1], times, path, errors, diverged)
+    return OffPolicyResult(
+        weights=path[-1],
+        values=phi @ path[-1],
+        times=times,
+        path=path,
+        errors=errors,
+        diverged=diverged,
+    )
 
 
 def _ratios(mdp: MDP, target: Floats, behaviour: Floats) -> Floats:
-    uncovered = first(dynamics_of(mdp).zero_if_terminal(target * (behaviour == 0)) > 0)
+    uncovered = first(mdp.dynamics.zero_if_terminal(target * (behaviour == 0)) > 0)
     if uncovered is not None:
         raise ModelError(
-            f"The target takes {index_of(mdp).name_pairs([uncovered])}, which the behaviour never "
+            f"The target takes {mdp.space.name_pairs([uncovered])}, which the behaviour never "
             f"does. Mix some exploration into the behaviour."
         )
     ratios: Floats = np.divide(target, behaviour, out=np.zeros(len(target)), where=behaviour > 0)
@@ -229,14 +234,14 @@ def _feature_table(mdp: MDP, features: ArrayLike | Callable[[Any], ArrayLike]) -
         raise ModelError(
             f"features has shape {table.shape}; give a row for each of the {len(mdp.start)} states."
         )
-    return np.ascontiguousarray(table * ~dynamics_of(mdp).over[:, None])
+    return np.ascontiguousarray(table * ~mdp.dynamics.over[:, None])
 
 
 def _projected_errors(
     mdp: MDP, target: Floats, behaviour: Floats, phi: Floats, path: Floats
 ) -> Floats:
     """‖Π(Tv - v)‖ for each θ, weighted by how often the behaviour is in each state."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     shares = Chain(dynamics, behaviour).time_shares(mdp.start) * ~dynamics.over
     root = np.sqrt(shares / shares.sum())[:, None]
     chain = Chain(dynamics, target)

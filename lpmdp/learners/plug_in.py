@@ -1,22 +1,22 @@
 """The yardstick: average the samples, then solve."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from lpmdp._util.errors import check_choice
+from lpmdp._base.arrays import Ints
+from lpmdp._base.errors import check_choice
+from lpmdp.data.experience import Batch
 from lpmdp.data.observations import mean_costs
 from lpmdp.exact.constrained import Discounted, require_feasible
 from lpmdp.exact.optimise import exact_optimum
 from lpmdp.exact.solve import solve_constrained
-from lpmdp.inference.estimates import check_shrinkage, estimates_of
+from lpmdp.inference.belief import believe, check_shrinkage
 from lpmdp.learners.protocol import Run, batch_size
 from lpmdp.learners.rounds import FocusedRounds
 from lpmdp.learners.task import Task
 from lpmdp.model.constraint import as_limits
 from lpmdp.model.graph import require_way_to_end
-from lpmdp.model.mdp import dynamics_of
 from lpmdp.model.policy import Policy, policy_of
 
 
@@ -67,35 +67,29 @@ class _Run:
             require_way_to_end(mdp)
         if self._limits:
             require_feasible(Discounted(mdp), self._limits)
-        self._sample: Callable[[], None]
-        if options.sampling == "even":
-            self._sample = _Turns(task).sample
-        else:
-            self._sample = FocusedRounds(task, options.shrinkage, mdp.start).sample
+        self._rounds = None
+        if options.sampling == "focused":
+            self._rounds = FocusedRounds(task, options.shrinkage, mdp.start)
+        # The least seen go first, so that short runs on the same observations add up evenly.
+        live = mdp.dynamics.live_pairs
+        self._order = live[np.argsort(task.taken[live], kind="stable")]
+        self._turn = 0
 
-    def step(self) -> None:
-        self._sample()
+    def propose(self, n: int) -> Ints:
+        if self._rounds is not None:
+            return self._rounds.propose(n)
+        turns = self._turn + np.arange(min(batch_size(self._task), n))
+        self._turn += len(turns)
+        return self._order[turns % len(self._order)]
+
+    def update(self, batch: Batch) -> None:
+        if self._rounds is not None:
+            self._rounds.update()
 
     def policy(self) -> Policy:
         mdp = self._task.mdp
         seen = self._task.observations
-        costs = estimates_of(seen, shrinkage=True).costs if self._shrinkage else mean_costs(seen)
+        costs = believe(seen, shrinkage=True).mean if self._shrinkage else mean_costs(seen)
         if self._limits:
             return solve_constrained(mdp, costs, self._limits).policy
         return policy_of(mdp, exact_optimum(mdp, costs).choice)
-
-
-class _Turns:
-    """Samples the pairs in turn."""
-
-    def __init__(self, task: Task):
-        self._task = task
-        # The least seen go first, so that short runs on the same observations add up evenly.
-        live = dynamics_of(task.mdp).live_pairs
-        self._order = live[np.argsort(task.observations.count[live], kind="stable")]
-
-    def sample(self) -> None:
-        task = self._task
-        used = task.samples - task.remaining
-        turns = used + np.arange(min(batch_size(task), task.remaining))
-        task.draw(self._order[turns % len(self._order)])

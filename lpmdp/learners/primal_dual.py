@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.jit import kernel
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.jit import kernel
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.task import Task
 from lpmdp.learners.trajectory import (
@@ -19,10 +19,9 @@ from lpmdp.learners.trajectory import (
     replayed,
     steps_by_visit,
 )
-from lpmdp.model.index import Index
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, policy_of
-from lpmdp.model.space import index_of
+from lpmdp.model.space import Space
 from lpmdp.sa.schedules import PowerSteps, Schedule, check_schedule
 
 _STEP = PowerSteps(0.25, gamma=0.5)
@@ -120,22 +119,22 @@ class _Run:
         for steps in replayed(task, options, self._explorer.batch):
             self._learn(steps)
 
-    def _index(self) -> Index:
-        """The task's index, once every array has an entry for each of its states or pairs."""
-        index = index_of(self._task)
-        if index.n_pairs > len(self._visits):
-            weights = padded(self._point.weights, index.n_pairs, 1.0)
-            values = padded(self._point.values, index.n_states, self._first_value)
+    def _space(self) -> Space:
+        """The task's space, once every array has an entry for each of its states or pairs."""
+        space = self._task.space
+        if space.n_pairs > len(self._visits):
+            weights = padded(self._point.weights, space.n_pairs, 1.0)
+            values = padded(self._point.values, space.n_states, self._first_value)
             self._point = Saddle(weights, values)
-            self._average = padded(self._average, index.n_pairs, 1.0)
-            self._visits = padded(self._visits, index.n_pairs, 0)
-        return index
+            self._average = padded(self._average, space.n_pairs, 1.0)
+            self._visits = padded(self._visits, space.n_pairs, 0)
+        return space
 
     def step(self) -> None:
         self._learn(self._explorer.walk(self._shares()))
 
     def _learn(self, steps: Steps) -> None:
-        index = self._index()
+        space = self._space()
         horizon = self._horizon.after(steps)
         if self._batches == 0:
             self._first_value = first_value(steps, horizon)
@@ -147,7 +146,7 @@ class _Run:
         spread = (self._highest - self._lowest) / _RANGE_IN_SPREADS or abs(self._highest)
         sizes = steps_by_visit(self._schedule, steps.pairs, self._visits)
         if spread:  # while every cost is 0, there is nothing to learn
-            states = index.pair_state[steps.pairs]
+            states = space.pair_states[steps.pairs]
             discount = self._task.discount
             saddle_updates(self._point, discount, 1 / horizon, spread, states, steps, sizes)
         # The iterates circle the saddle point. It is their average that tends to it.
@@ -155,11 +154,11 @@ class _Run:
         self._average += share * (self._point.weights - self._average)
 
     def _shares(self) -> Floats:
-        index = self._index()
-        return index.shares(self._average * self._visits, index.uniform())
+        space = self._space()
+        return space.shares(self._average * self._visits, space.uniform())
 
     def policy(self) -> Policy:
-        return policy_of(self._task, self._index().argmin(-self._shares()))
+        return policy_of(self._task, self._space().argmin(-self._shares()))
 
     @property
     def stochastic_policy(self) -> Policy:

@@ -1,19 +1,33 @@
 """What a learner must do."""
 
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from lpmdp._util.errors import ModelError
+from lpmdp._base.errors import ModelError
+from lpmdp.data.experience import Batch
 from lpmdp.learners.task import Task
 from lpmdp.model.policy import Policy, PolicyLike
-from lpmdp.model.space import index_of
 
 LARGEST_BATCH = 2**20  # so that memory does not grow with the budget
 
 
-class Run(Protocol):
-    """One run of a learner."""
+class Proposer(Protocol):
+    """A run that may sample any pair. It never calls the sampler, so the values may come late."""
+
+    def propose(self, n: int, /) -> ArrayLike:
+        """At most `n` positions in `task.space.pairs` to sample next, with any repeats."""
+
+    def update(self, batch: Batch, /) -> bool | None:
+        """Learn from samples, which `task.observations` holds already. Return True to stop."""
+
+    def policy(self) -> Policy | PolicyLike:
+        """The best policy so far, as a `Policy` or anything that `Policy` takes."""
+
+
+class Actor(Protocol):
+    """A run that takes its own steps through the task."""
 
     def step(self) -> bool | None:
         """Take a batch of samples and learn from it. Return True to stop before the budget ends."""
@@ -22,12 +36,16 @@ class Run(Protocol):
         """The best policy so far, as a `Policy` or anything that `Policy` takes."""
 
 
+Run: TypeAlias = Proposer | Actor
+
+
 class Learner(Protocol):
     """What `learn` and `compare` need of a learner: `start(task)`, which returns a fresh run.
 
-    A run has `step()`, which samples through the task, and `policy()`. `learn` calls `step` until
-    the budget is spent or it returns True, and `policy` at each checkpoint. `check_learner` tests
-    a learner against this contract.
+    A run that may sample any pair has `propose(n)`, which names at most `n` pairs, and
+    `update(batch)`, which is given their values. A run that acts has `step()` instead, and samples
+    through the task. `learn` goes on until the budget is spent or `update` or `step` returns True,
+    and calls `policy()` at each checkpoint. `check_learner` tests a learner against this contract.
 
     A run may also have the attributes `iterate` and `q_values` (arrays), `stochastic_policy` and
     `certificate`, which become those of `Learned`, and a method `details()`, whose numbers go into
@@ -41,9 +59,10 @@ class Learner(Protocol):
     >>> class RoundRobinRun:
     ...     def __init__(self, task):
     ...         self.task = task
-    ...     def step(self):
-    ...         states, actions = zip(*self.task.mdp.pairs[: self.task.remaining])
-    ...         self.task.sample(states, actions)
+    ...     def propose(self, n):
+    ...         return range(min(n, len(self.task.space.pairs)))
+    ...     def update(self, batch):
+    ...         pass  # the task keeps the means
     ...     def policy(self):
     ...         return lpmdp.fit(self.task.mdp, self.task.observations, unseen=0).policy
     >>> lpmdp.check_learner(RoundRobin())
@@ -59,7 +78,7 @@ def batch_size(task: Task, given: int | None = None) -> int:
     """By default a thousand batches; down to 200 on large models, where each update is dear."""
     if given:
         return int(given)
-    batches = int(np.clip(70_000 / np.sqrt(index_of(task).n_pairs), 200, 1000))
+    batches = int(np.clip(70_000 / np.sqrt(task.space.n_pairs), 200, 1000))
     return min(-(-task.samples // batches), LARGEST_BATCH)
 
 

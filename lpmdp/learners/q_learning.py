@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.jit import Indices, kernel, unsigned
+from lpmdp._base.arrays import Floats
+from lpmdp._base.jit import Indices, kernel, unsigned
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.task import Task
 from lpmdp.learners.trajectory import (
@@ -22,7 +22,6 @@ from lpmdp.learners.trajectory import (
 )
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, policy_of
-from lpmdp.model.space import index_of
 from lpmdp.sa.schedules import PowerSteps, Schedule, check_schedule
 
 
@@ -61,7 +60,7 @@ class QLearning:
 
 
 def _update(task: Task, q: Floats, steps: Steps, sizes: Floats) -> None:
-    q_updates(q, unsigned(index_of(task).first_pair), task.discount, steps, sizes)
+    q_updates(q, unsigned(task.space.first_pair), task.discount, steps, sizes)
 
 
 @kernel
@@ -95,7 +94,7 @@ class TemporalDifferences:
 
     def _learn(self, steps: Steps) -> None:
         table = self._table
-        table.index()  # which grows the table to the states that the walk has met
+        table.space()  # which grows the table to the states that the walk has met
         horizon = table.horizon_after(steps)
         schedule = self._schedule or PowerSteps(horizon, horizon)
         sizes = steps_by_visit(schedule, steps.pairs, table.visits)
@@ -104,8 +103,8 @@ class TemporalDifferences:
         self._moved = relative_change(before, table.q)
 
     def policy(self) -> Policy:
-        index = self._table.index()
-        return policy_of(self._task, index.argmin(self._table.q))
+        space = self._table.space()
+        return policy_of(self._task, space.argmin(self._table.q))
 
     @property
     def q_values(self) -> Floats:

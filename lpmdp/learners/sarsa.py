@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.jit import kernel
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.jit import kernel
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.q_learning import TemporalDifferences
 from lpmdp.learners.task import Task
 from lpmdp.learners.trajectory import Steps, check_walk_options
 from lpmdp.model.outcomes import ENDS
-from lpmdp.model.space import index_of
 from lpmdp.sa.schedules import Schedule, check_schedule
 
 
@@ -49,11 +48,11 @@ class Sarsa:
 
 
 def _update(task: Task, q: Floats, steps: Steps, sizes: Floats) -> None:
-    index = index_of(task)
+    space = task.space
     following = np.roll(steps.pairs, -1)
-    goes_on = index.pair_state[following] == steps.next_states
+    goes_on = space.pair_states[following] == steps.next_states
     goes_on[-1] = False
-    next_pairs = np.where(goes_on, following, index.argmin(q)[steps.next_states])
+    next_pairs = np.where(goes_on, following, space.argmin(q)[steps.next_states])
     sarsa_updates(q, next_pairs, task.discount, steps, sizes)
 
 

@@ -1,24 +1,22 @@
 """What a learner is given."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.errors import ModelError, as_count
-from lpmdp._util.tolerances import EPSILON
-from lpmdp.data.batch import Batch
-from lpmdp.data.experience import Experience
-from lpmdp.data.gym_spaces import label_of
-from lpmdp.data.observations import Observations, labelled_pairs
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.errors import ModelError, as_count
+from lpmdp._base.tolerances import EPSILON
+from lpmdp.data.experience import Batch, Experience
+from lpmdp.data.observations import Observations
 from lpmdp.data.source import Source
+from lpmdp.gym.spaces import label_of
 from lpmdp.model.constraint import Constraint
 from lpmdp.model.mdp import MDP, Sense
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, as_policy
-from lpmdp.model.space import Space, index_of
+from lpmdp.model.space import Space
 
 
 class Task:
@@ -108,6 +106,11 @@ class Task:
         return self._ledger.observations
 
     @property
+    def taken(self) -> Ints:
+        """How many samples of each pair there will be, once all that were proposed have come."""
+        return self.observations.count
+
+    @property
     def experience(self) -> Experience:
         """The steps taken so far, after those that `learn` was given as `experience`."""
         if self._ledger.has_acted and not self._ledger.keeps_steps:
@@ -122,7 +125,7 @@ class Task:
     def draw(self, pairs: ArrayLike) -> Batch:
         """One independent step from each of `pairs`, which are positions in `space.pairs`."""
         positions = np.array(pairs)
-        n_pairs = index_of(self).n_pairs
+        n_pairs = self.space.n_pairs
         whole = positions.dtype.kind in "iu" or not positions.size
         if positions.ndim != 1 or not whole:
             raise ModelError("draw takes a list of positions in task.space.pairs.")
@@ -130,10 +133,6 @@ class Task:
             raise ModelError(f"draw takes positions in task.space.pairs, from 0 to {n_pairs - 1}.")
         self._check_budget(len(positions))
         return self._source.draw(positions.astype(np.int64, copy=False))
-
-    def sample(self, states: Iterable[Any], actions: Iterable[Any]) -> Floats:
-        """The values alone of `draw`, with the pairs given by label."""
-        return self.draw(labelled_pairs(self, states, actions)).values
 
     def walk(self, probabilities: Any, steps: int) -> Batch:
         """Act by a policy for some steps, on from where the last walk or `step` stopped.
@@ -150,7 +149,7 @@ class Task:
     def reset(self) -> Any:
         """Begin an episode, from `mdp.start` or where the environment likes. Returns its state."""
         state = self._source.reset()
-        return index_of(self._source).states[state]
+        return self._source.space.state_labels[state]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
         """Take an action. Returns (next_state, value, terminated, truncated), as Gymnasium does.
@@ -164,19 +163,19 @@ class Task:
             raise ModelError("No episode is under way; call task.reset() before task.step().")
         self._check_budget(1)
         next_state, value, terminated, truncated = source.step(self._pair(source.state, action))
-        return index_of(source.space).states[next_state], value, terminated, truncated
+        return source.space.state_labels[next_state], value, terminated, truncated
 
     def _pair(self, state: int, action: Any) -> int:
         try:
             return self._choices[state][action]
         except (KeyError, TypeError):
-            index = index_of(self)
-        pairs = range(index.first_pair[state], index.first_pair[state + 1])
-        choices = {index.actions[index.pair_action[pair]]: pair for pair in pairs}
+            space = self.space
+        pairs = range(space.first_pair[state], space.first_pair[state + 1])
+        choices = {space.action_labels[space.pair_actions[pair]]: pair for pair in pairs}
         self._choices[state] = choices
         label = label_of(action)
         if label not in choices:
-            raise ModelError(index.unavailable(state, index.actions.position(label)))
+            raise ModelError(space.unavailable(state, space.action_labels.position(label)))
         return choices[label]
 
     def _check_budget(self, wanted: int) -> None:
@@ -187,13 +186,13 @@ class Task:
             )
 
     def _checked(self, given: Any) -> Floats:
-        index = index_of(self)
+        space = self.space
         if isinstance(given, Policy):
             return as_policy(self.space, given).probabilities
         # The usual case is checked cheaply. Policy reads the others, and names what is wrong.
-        if isinstance(given, np.ndarray) and given.shape == (index.n_pairs,):
+        if isinstance(given, np.ndarray) and given.shape == (space.n_pairs,):
             shares = given.astype(float, copy=False)
-            if shares.min() >= 0 and np.abs(index.total(shares) - 1).max() <= np.sqrt(EPSILON):
+            if shares.min() >= 0 and np.abs(space.total(shares) - 1).max() <= np.sqrt(EPSILON):
                 return shares
         return Policy(self.space, probabilities=given).probabilities
 
@@ -204,7 +203,7 @@ def visits_of(task: Task) -> Ints | None:
     if ledger.has_drawn or not ledger.has_acted:
         return None
     if ledger.keeps_steps:
-        return np.bincount(task.experience.pairs, minlength=index_of(task).n_pairs)
+        return np.bincount(task.experience.pairs, minlength=task.space.n_pairs)
     return task.observations.count
 
 

@@ -5,17 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.errors import ModelError, as_count, as_number, warn
-from lpmdp._util.jit import Indices, kernel, unsigned
-from lpmdp.data.batch import Batch
-from lpmdp.data.experience import Experience
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.errors import ModelError, as_count, as_number, warn
+from lpmdp._base.jit import Indices, kernel, unsigned
+from lpmdp.data.experience import Batch, Experience
 from lpmdp.learners.protocol import batch_size
 from lpmdp.learners.task import Task
-from lpmdp.model.index import Index
 from lpmdp.model.mdp import HasSense, signed
 from lpmdp.model.outcomes import ENDS
-from lpmdp.model.space import index_of
+from lpmdp.model.space import Space
 from lpmdp.sa.schedules import Schedule, step_sizes
 from lpmdp.sa.steps import separation_problem
 
@@ -69,11 +67,11 @@ class Explorer:
         self._uniform = np.zeros(0)
         self.batch = batch_size(task, batch)
         if batch is None:  # large models need longer walks to pay for each update
-            self.batch = min(self.batch, max(_LONGEST_WALK, index_of(task).n_pairs))
+            self.batch = min(self.batch, max(_LONGEST_WALK, task.space.n_pairs))
 
     def behaviour(self, probabilities: Floats) -> Floats:
         if len(self._uniform) != len(probabilities):
-            self._uniform = index_of(self._task).uniform()
+            self._uniform = self._task.space.uniform()
         return (1 - self._exploration) * probabilities + self._exploration * self._uniform
 
     def walk(self, probabilities: Floats) -> Steps:
@@ -164,13 +162,13 @@ class ActionValues:
         self.q = np.zeros(0)
         self.visits = np.zeros(0, dtype=np.int64)
 
-    def index(self) -> Index:
-        """The task's index, once the table has an entry for each of its pairs."""
-        index = index_of(self._task)
-        if index.n_pairs > len(self.q):
-            self.visits = padded(self.visits, index.n_pairs, 0)
-            self.q = padded(self.q, index.n_pairs, self._first_value)
-        return index
+    def space(self) -> Space:
+        """The task's space, once the table has an entry for each of its pairs."""
+        space = self._task.space
+        if space.n_pairs > len(self.q):
+            self.visits = padded(self.visits, space.n_pairs, 0)
+            self.q = padded(self.q, space.n_pairs, self._first_value)
+        return space
 
     def horizon_after(self, steps: Steps) -> float:
         """The horizon once these steps are counted. The first of them also set where Q starts."""
@@ -183,13 +181,13 @@ class ActionValues:
 
     def greedy(self) -> Floats:
         """The policy that shares each state evenly among its best actions."""
-        index = self.index()
-        shares = np.zeros(index.n_pairs)
-        _share_among_best(self.q, unsigned(index.first_pair), shares)
+        space = self.space()
+        shares = np.zeros(space.n_pairs)
+        _share_among_best(self.q, unsigned(space.first_pair), shares)
         return shares
 
     def in_users_sign(self) -> Floats:
         """Q, which is 0 in a terminal state that no walk enters."""
-        index = self.index()
-        never_entered = index.spread(index.terminal & index.every(self.visits == 0))
+        space = self.space()
+        never_entered = space.spread(space.terminal & space.every(self.visits == 0))
         return signed(self._task, np.where(never_entered, 0.0, self.q))

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.jit import kernel
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.jit import kernel
 from lpmdp.data.observations import mean_costs
-from lpmdp.learners.descent import Descent, Gradient, Occupancy, Samples, Scheduled
 from lpmdp.learners.protocol import Run
+from lpmdp.learners.psgd import Descent
 from lpmdp.learners.task import Task
 from lpmdp.learners.trajectory import (
     Explorer,
@@ -18,7 +18,6 @@ from lpmdp.learners.trajectory import (
     warn_unless_separated,
 )
 from lpmdp.model.lp import PerState
-from lpmdp.model.mdp import dynamics_of
 from lpmdp.sa.schedules import PowerSteps, Schedule, check_schedule, step_size
 
 _SLOW = PowerSteps(300)  # times ‖x₀‖ over the spread of the tracked costs
@@ -61,23 +60,7 @@ class TwoTimescalePSGD:
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
         warn_unless_separated(self.slow_step or _SLOW, self.fast_step or _FAST)
-        explorer = Explorer(task, self.exploration, self.batch_size)
-
-        def walk(occupancy: Occupancy) -> Samples:
-            steps = explorer.walk(occupancy.shares())
-            return Samples(steps.pairs, steps.costs)
-
-        return Descent(
-            Occupancy(task, self.weights),
-            sample=walk,
-            estimate=Tracker(task, self.fast_step or _FAST),
-            rule=_scaled_step if self.slow_step is None else Scheduled(self.slow_step),
-        )
-
-
-def _scaled_step(occupancy: Occupancy, gradient: Gradient) -> float:
-    spread = occupancy.cost_spread(gradient.value)
-    return step_size(_SLOW, occupancy.steps) * occupancy.radius / spread if spread else 0.0
+        return _Run(self, task)
 
 
 @kernel
@@ -86,21 +69,27 @@ def track(tracked: Floats, pairs: Ints, costs: Floats, sizes: Floats) -> None:
         tracked[pairs[t]] += sizes[t] * (costs[t] - tracked[pairs[t]])
 
 
-class Tracker:
-    """The gradient estimate that moves towards each sample, on the fast timescale."""
-
-    def __init__(self, task: Task, schedule: Schedule):
-        self._dynamics = dynamics_of(task.mdp)
-        self._schedule = schedule
+class _Run(Descent):
+    def __init__(self, options: TwoTimescalePSGD, task: Task):
+        self._explorer = Explorer(task, options.exploration, options.batch_size)
+        super().__init__(task, options.weights)
+        self._options = options
         self._tracked = mean_costs(task.observations)
         self._visits = task.observations.count.copy()
 
-    def __call__(self, samples: Samples) -> Gradient:
+    def step(self) -> None:
+        steps = self._explorer.walk(self.shares())
         before = self._tracked
         # Until it is seen, a pair is taken to be typical. That holds in any units.
-        guesses = np.where(self._visits == 0, samples.costs.mean(), before)
+        guesses = np.where(self._visits == 0, steps.costs.mean(), before)
         self._tracked = self._dynamics.with_terminal_costs(guesses)
-        sizes = steps_by_visit(self._schedule, samples.pairs, self._visits)
-        track(self._tracked, samples.pairs, samples.costs, sizes)
-        moved = relative_change(before, self._tracked)
-        return Gradient(self._tracked, details=(("fast_movement", moved),))
+        sizes = steps_by_visit(self._options.fast_step or _FAST, steps.pairs, self._visits)
+        track(self._tracked, steps.pairs, steps.costs, sizes)
+        self.descend(self._tracked, self._slow_step())
+        self.figures["fast_movement"] = relative_change(before, self._tracked)
+
+    def _slow_step(self) -> float:
+        if self._options.slow_step is not None:
+            return step_size(self._options.slow_step, self.steps)
+        spread = self.cost_spread(self._tracked)
+        return step_size(_SLOW, self.steps) * self.radius / spread if spread else 0.0

@@ -7,23 +7,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Ints, Sparse, first
-from lpmdp._util.errors import ModelError, as_number, check_choice, listing
+from lpmdp._base.arrays import Bools, Floats, Ints, Sparse, first
+from lpmdp._base.errors import ModelError, as_number, listing
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.index import NO_ACTION, Index
-from lpmdp.model.inputs import as_distribution, as_measures, per_pair
+from lpmdp.model.inputs import as_costs, as_distribution, as_measures, per_pair
 from lpmdp.model.labels import Labels
-from lpmdp.model.mdp import MDP, Sense, assembled
+from lpmdp.model.mdp import MDP, Sense
 from lpmdp.model.outcomes import ENDS, CostLaw, Outcomes
 from lpmdp.model.probabilities import (
     MOST_NAMED,
-    Namer,
     check_sums,
     checked_probabilities,
     checked_rows,
     without_rows,
 )
-from lpmdp.model.space import Space
+from lpmdp.model.space import NO_ACTION, Space
 from lpmdp.model.terminal import (
     TerminalLike,
     Terminals,
@@ -51,32 +49,6 @@ class Setting:
 
     def name(self, state: int, action: int, row: int) -> str:
         return f"state {self.states[state]!r}, action {self.actions[action]!r}{self.place(row)}"
-
-
-def values_and_sense(costs: Any, rewards: Any, sense: str | None) -> tuple[Any, Sense]:
-    """Whichever of costs and rewards was given, and which that was."""
-    if sense is not None:
-        check_choice("sense", sense, ("cost", "reward"))
-    if costs is not None and rewards is not None:
-        raise ModelError("Both costs and rewards were given; subtract one from the other.")
-    if costs is None and rewards is None:
-        return None, "reward" if sense == "reward" else "cost"
-    given: Sense = "cost" if rewards is None else "reward"
-    if sense not in (None, given):
-        raise ModelError(f"sense is {sense!r} but {given}s were given; leave sense out.")
-    return (costs if rewards is None else rewards), given
-
-
-def as_costs(sense: Sense, values: Floats, name: Namer) -> Floats:
-    """A fresh array of finite costs, from values in the user's sign."""
-    if not np.isfinite(values).all():
-        bad = np.flatnonzero(~np.isfinite(values))
-        places = (f"{name(row)} is {values[row]}" for row in bad)
-        raise ModelError(
-            f"The {sense} of {listing(places, len(bad), MOST_NAMED)}; give a finite number. "
-            f"To forbid an action, leave it out or mark it unavailable."
-        )
-    return values + 0.0 if sense == "cost" else 0.0 - values
 
 
 def model_from_pairs(
@@ -109,14 +81,14 @@ def model_from_pairs(
         state = state[order]
         action = action[order]
         transitions = transitions[order]
-    index = _index(setting, state, action, terminals)
+    space = _index(setting, state, action, terminals)
 
     def name(pair: int) -> str:
         return setting.name(state[pair], action[pair], pair if order is None else order[pair])
 
     def by_pair(what: str, given: Any, missing: float | None) -> Floats:
         if not isinstance(given, np.ndarray):
-            return per_pair(what, given, index, missing)
+            return per_pair(what, given, space, missing)
         padded = np.pad(given, (0, len(absent))) if len(absent) else given
         return padded if order is None else padded[order]
 
@@ -135,7 +107,7 @@ def model_from_pairs(
         measure: by_pair(f"The measure {measure!r}", given, 0.0)
         for measure, given in (amounts or {}).items()
     }
-    return _assemble(setting, index, terminals, transitions, ending, costs, CostLaw(), measures)
+    return _assemble(setting, space, terminals, transitions, ending, costs, CostLaw(), measures)
 
 
 def model_from_outcomes(
@@ -182,11 +154,11 @@ def model_from_outcomes(
     rows: Any = slice(None) if order is None else order
     starts = _first_rows(state[rows], action[rows])
     heads = starts if order is None else order[starts]
-    index = _index(setting, state[heads], action[heads], terminals)
+    space = _index(setting, state[heads], action[heads], terminals)
 
     probability = probability[rows]
     sums = np.add.reduceat(probability, starts)
-    check_sums(np.where(index.spread(index.terminal), 1.0, sums), name, setting.advice)
+    check_sums(np.where(space.spread(space.terminal), 1.0, sums), name, setting.advice)
     probability = probability / np.repeat(sums, np.diff(starts, append=len(probability)))
     happens = probability > 0
     if not happens.all():
@@ -198,13 +170,13 @@ def model_from_outcomes(
     outcomes = Outcomes(first_outcome, probability, next_state[rows].astype(np.int32), cost[rows])
     arrivals = None
     if ends is not None and ends.any():
-        arrivals = _arrivals(outcomes, index, ends[rows])
+        arrivals = _arrivals(outcomes, space, ends[rows])
         outcomes.next_state[ends[rows]] = ENDS
-    transitions, ending = checked_rows(*outcomes.merged(index.n_states), name)
+    transitions, ending = checked_rows(*outcomes.merged(space.n_states), name)
     law = CostLaw(outcomes if outcomes.varies(outcomes.cost).any() else None, arrivals=arrivals)
     costs = outcomes.mean(outcomes.cost) if known else None
     measures = {measure: outcomes.mean(given[rows]) for measure, given in amounts.items()}
-    return _assemble(setting, index, terminals, transitions, ending, costs, law, measures)
+    return _assemble(setting, space, terminals, transitions, ending, costs, law, measures)
 
 
 def _first_rows(state: Ints, action: Ints) -> Ints:
@@ -213,15 +185,15 @@ def _first_rows(state: Ints, action: Ints) -> Ints:
     return np.flatnonzero(np.append(True, changes))
 
 
-def _arrivals(outcomes: Outcomes, index: Index, ends: Bools) -> Outcomes | None:
+def _arrivals(outcomes: Outcomes, space: Space, ends: Bools) -> Outcomes | None:
     """The outcomes that end the episode, or None if none ends it in some other state."""
     pair = outcomes.pair
-    moves = (outcomes.next_state != ENDS) & (outcomes.next_state != index.pair_state[pair])
+    moves = (outcomes.next_state != ENDS) & (outcomes.next_state != space.pair_states[pair])
     if not (ends & moves).any():
         return None
     ends = ends | (outcomes.next_state == ENDS)
     return Outcomes(
-        np.searchsorted(pair[ends], np.arange(index.n_pairs + 1)),
+        np.searchsorted(pair[ends], np.arange(space.n_pairs + 1)),
         outcomes.probability[ends],
         outcomes.next_state[ends],
         outcomes.cost[ends],
@@ -240,16 +212,16 @@ def _with_terminal_values(
     return np.where(terminals.declared[state], terminals.values[state], values)
 
 
-def _index(setting: Setting, state: Ints, action: Ints, terminals: Terminals) -> Index:
-    """The index of sorted pairs."""
+def _index(setting: Setting, state: Ints, action: Ints, terminals: Terminals) -> Space:
+    """The space of sorted pairs."""
     first_pair = np.flatnonzero(np.concatenate([[True], state[1:] != state[:-1], [True]]))
     pair_action = action.astype(np.int32)
-    return Index(setting.states, setting.actions, first_pair, pair_action, terminals.declared)
+    return Space(setting.states, setting.actions, first_pair, pair_action, terminals.declared)
 
 
 def _assemble(
     setting: Setting,
-    index: Index,
+    space: Space,
     terminals: Terminals,
     transitions: Sparse,
     ending: Floats,
@@ -259,17 +231,17 @@ def _assemble(
 ) -> MDP:
     """Check what remains, and put the parts together."""
     discount = as_number("discount", setting.discount, 0, 1, "[]")
-    dynamics = Dynamics(transitions, index.first_pair, ending, index.terminal, discount)
-    if index.terminal.any():
-        ending[index.spread(index.terminal)] = 1.0  # a sum of equal shares can miss it by rounding
+    dynamics = Dynamics(transitions, space.first_pair, ending, space.terminal, discount)
+    if space.terminal.any():
+        ending[space.spread(space.terminal)] = 1.0  # a sum of equal shares can miss it by rounding
     if terminals.values.any():
         terminal_costs = as_costs(setting.sense, terminals.values, str)
         dynamics = replace(dynamics, terminal_costs=terminal_costs)
     start = as_distribution("start", setting.start, setting.states)
-    measures = as_measures(amounts, index) | as_measures(setting.measures, index)
-    if discount == 1 and costs is not None and index.terminal.any():
-        warn_of_free_traps(dynamics, (costs == 0) & ~law.varies(index.n_pairs), index.states)
-    return assembled(Space(index), setting.sense, start, dynamics, costs, law, measures)
+    measures = as_measures(amounts, space) | as_measures(setting.measures, space)
+    if discount == 1 and costs is not None and space.terminal.any():
+        warn_of_free_traps(dynamics, (costs == 0) & ~law.varies(space.n_pairs), space.state_labels)
+    return MDP(space, setting.sense, start, dynamics, costs, law, measures)
 
 
 def _absent_states(setting: Setting, state: Ints, terminal: Bools) -> Ints:

@@ -8,13 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats, Ints, ReadOnlyArrays, first, power_of_two, typical_size
-from lpmdp._util.errors import ModelError, as_floats, as_number, warn
-from lpmdp._util.tolerances import is_feasible
+from lpmdp._base.arrays import Floats, Ints, ReadOnlyArrays, first, power_of_two, typical_size
+from lpmdp._base.errors import ModelError, as_floats, as_number, warn
+from lpmdp._base.tolerances import is_feasible
 from lpmdp.model.graph import reachable_pairs
 from lpmdp.model.inputs import finite_per_pair
-from lpmdp.model.mdp import MDP, dynamics_of, measure_named
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP, measure_named
 
 Usage: TypeAlias = str | Callable[[Any, Any], float] | Mapping[Any, Any] | ArrayLike
 
@@ -151,7 +150,7 @@ def as_limits(
 
 def _check_endings(mdp: MDP, usage: Floats, name: str, average: bool) -> None:
     """Warn where the end of an episode makes a usage count for less than its author may think."""
-    dynamics = dynamics_of(mdp)
+    dynamics = mdp.dynamics
     if not dynamics.can_end:
         return
     counted = (usage != 0) & reachable_pairs(mdp)
@@ -163,7 +162,7 @@ def _check_endings(mdp: MDP, usage: Floats, name: str, average: bool) -> None:
         )
     elif resting is not None and mdp.discount < 1 and not average:
         warn(
-            f"The usage of {name!r} for {index_of(mdp).name_pairs([resting])} counts once, since "
+            f"The usage of {name!r} for {mdp.space.name_pairs([resting])} counts once, since "
             f"that state is terminal. Make it 0, or divide it by 1 - discount to count every later "
             f"step."
         )
@@ -177,4 +176,4 @@ def usage_array(mdp: MDP, usage: Usage, what: str = "usage") -> Floats:
     """A fresh finite number for each pair, from any usage that a `Constraint` takes."""
     if isinstance(usage, str):
         return measure_named(mdp, usage).copy()
-    return finite_per_pair(what, usage, index_of(mdp))
+    return finite_per_pair(what, usage, mdp.space)

@@ -8,13 +8,139 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from lpmdp._util.arrays import Bools, Floats, Ints, Sparse, first
-from lpmdp._util.errors import ModelError
-from lpmdp._util.jit import unsigned
+from lpmdp._base.arrays import Bools, Floats, Ints, Sparse, first
+from lpmdp._base.errors import ModelError
+from lpmdp._base.jit import Indices, kernel, unsigned
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.mdp import MDP, dynamics_of
-from lpmdp.model.passes import NEVER, Arrivals, Components, components, draw_in
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP
+
+NEVER = np.iinfo(np.int32).max  # the number of steps to what cannot be reached
+
+
+class Arrivals(NamedTuple):
+    """The pairs that can lead to state s are pair[start[s]:start[s + 1]]."""
+
+    start: Indices
+    pair: Indices
+    pair_states: Indices
+
+
+class Components(NamedTuple):
+    """Strongly connected components, numbered so that no edge leads to a higher number.
+
+    Component c holds order[cuts[c]:cuts[c + 1]]. Within it, a state comes after all its successors
+    but those that close a cycle.
+    """
+
+    label: Ints
+    order: Indices
+    cuts: Indices
+
+
+@kernel
+def draw_in(
+    arrivals: Arrivals,
+    seeds: Bools,
+    allowed: Bools,
+    needed: Ints,
+    steps: Ints,
+    pair_steps: Ints,
+    queue: Indices,
+) -> None:
+    """Grow a set of states backwards, breadth first, and count the steps to a seed.
+
+    A pair is drawn in if it is a seed or can lead into the set, but only if it is allowed. A state
+    joins once `needed[state]` of its pairs are in, or at once if that is 0. With 1 this finds who
+    can reach a seed, and with all its pairs who cannot avoid one. The steps start at NEVER.
+    """
+    for pair in range(len(seeds)):
+        if seeds[pair] and allowed[pair]:
+            pair_steps[pair] = 0
+            needed[arrivals.pair_states[pair]] -= 1
+    length = 0
+    for state in range(len(steps)):
+        if needed[state] <= 0:
+            steps[state] = 0
+            queue[length] = state
+            length += 1
+    head = 0
+    while head < length:
+        joined = queue[head]
+        head += 1
+        for entry in range(arrivals.start[joined], arrivals.start[joined + 1]):
+            leading = arrivals.pair[entry]
+            if allowed[leading] and pair_steps[leading] == NEVER:
+                pair_steps[leading] = steps[joined] + 1
+                owner = arrivals.pair_states[leading]
+                needed[owner] -= 1
+                if needed[owner] == 0:
+                    steps[owner] = steps[joined] + 1
+                    queue[length] = owner
+                    length += 1
+
+
+@kernel
+def _search(
+    first_edge: Indices, successor: Indices, found: Components, next_edge: Indices, scratch: Indices
+) -> int:
+    """Tarjan's depth-first search, with its own stack. Returns the number of components."""
+    path = scratch[0]
+    met = scratch[1]  # when each state was first met, counted from 1
+    lowest = scratch[2]  # the earliest such time that it can get back to
+    waiting = scratch[3]  # states that have been left and have no component yet
+    clock = 0
+    n_waiting = 0
+    n_placed = 0
+    count = 0
+    for root in range(len(met)):
+        depth = 0 if met[root] == 0 else -1
+        path[0] = root
+        while depth >= 0:
+            state = path[depth]
+            if met[state] == 0:
+                clock += 1
+                met[state] = clock
+                lowest[state] = clock
+            edge = np.int64(next_edge[state])
+            while edge < first_edge[state + 1] and met[successor[edge]] > 0:
+                if lowest[successor[edge]] < lowest[state]:
+                    lowest[state] = lowest[successor[edge]]
+                edge += 1
+            if edge < first_edge[state + 1]:
+                next_edge[state] = edge
+                depth += 1
+                path[depth] = successor[edge]
+                continue
+            depth -= 1
+            waiting[n_waiting] = state
+            n_waiting += 1
+            if lowest[state] < met[state]:
+                continue
+            # Nothing leads further back, so all that waits and was met since is one component.
+            stop = n_waiting
+            while n_waiting > 0 and met[waiting[n_waiting - 1]] >= met[state]:
+                n_waiting -= 1
+            for place in range(n_waiting, stop):
+                member = waiting[place]
+                lowest[member] = NEVER
+                found.label[member] = count
+                found.order[n_placed] = member
+                n_placed += 1
+            count += 1
+            found.cuts[count] = n_placed
+    return count
+
+
+def components(first_edge: Ints, successor: Ints) -> Components:
+    """The components of a graph in CSR form, whose edges may repeat."""
+    size = len(first_edge) - 1
+    label = np.empty(size, dtype=np.int32)
+    found = Components(label, np.empty(size, dtype=np.uint32), np.zeros(size + 1, dtype=np.uint32))
+    starts = unsigned(first_edge)
+    scratch = np.zeros((4, size), dtype=np.uint32)
+    count = _search(starts, unsigned(successor), found, starts.copy(), scratch)
+    return found._replace(cuts=found.cuts[: count + 1])
+
 
 OTHER_CRITERIA = "Use a discount below 1, a horizon (solve_finite_horizon) or solve_average."
 
@@ -42,7 +168,9 @@ class Graph:
         matrix = self.dynamics.transitions
         marks = np.ones(matrix.nnz, dtype=bool)
         columns = sparse.csr_array((marks, matrix.indices, matrix.indptr), matrix.shape).tocsc()
-        return Arrivals(*map(unsigned, (columns.indptr, columns.indices, self.dynamics.pair_state)))
+        return Arrivals(
+            *map(unsigned, (columns.indptr, columns.indices, self.dynamics.pair_states))
+        )
 
     def _draw_in(self, seeds: Bools, allowed: Bools, needed: Ints) -> Steps:
         steps = np.full(len(needed), NEVER, dtype=np.int32)
@@ -60,11 +188,11 @@ class Graph:
     def has(self, marked: Bools) -> Bools:
         """The states that have a marked pair."""
         states = np.zeros(self.dynamics.n_states, dtype=bool)
-        states[self.dynamics.pair_state[marked]] = True
+        states[self.dynamics.pair_states[marked]] = True
         return states
 
     def pairs_of(self, states: Bools) -> Bools:
-        return states.take(self.dynamics.pair_state)
+        return states.take(self.dynamics.pair_states)
 
     def steps_to(self, goal: Bools, allowed: Bools) -> Steps:
         """With luck, the fewest steps to the goal by allowed pairs."""
@@ -115,7 +243,7 @@ class Graph:
         single: Bools = (np.diff(matrix.indptr) == 1) & ~self.ends
         if matrix.nnz:
             single &= (
-                matrix.indices.take(matrix.indptr[:-1], mode="clip") == self.dynamics.pair_state
+                matrix.indices.take(matrix.indptr[:-1], mode="clip") == self.dynamics.pair_states
             )
         return single
 
@@ -138,13 +266,13 @@ class Graph:
             first_row = np.concatenate([[0], np.cumsum(self._counts(inside))])
             label = components(rows.indptr[first_row], rows.indices).label
             source = np.repeat(pairs, np.diff(rows.indptr))
-            leaving = source[label[dynamics.pair_state[source]] != label[rows.indices]]
+            leaving = source[label[dynamics.pair_states[source]] != label[rows.indices]]
             if not len(leaving):
                 break
             inside[leaving] = False
         inside |= candidates & self.waits
         used = np.zeros(dynamics.n_states, dtype=bool)
-        used[label[dynamics.pair_state[inside]]] = True
+        used[label[dynamics.pair_states[inside]]] = True
         return np.where(used, np.cumsum(used) - 1, -1)[label], inside
 
     def choice_towards(self, steps: Steps) -> Ints:
@@ -154,15 +282,15 @@ class Graph:
         """
         dynamics = self.dynamics
         closer = np.flatnonzero(
-            steps.pairs == np.minimum(steps.states, NEVER - 1)[dynamics.pair_state]
+            steps.pairs == np.minimum(steps.states, NEVER - 1)[dynamics.pair_states]
         )
         drift = (dynamics.transitions @ (steps.states + 1.0))[closer]
-        owners = dynamics.pair_state[closer].astype(np.int64)
+        owners = dynamics.pair_states[closer].astype(np.int64)
         least = np.full(dynamics.n_states, np.inf)
         np.minimum.at(least, owners, drift)
         best = closer[drift == least[owners]]
         choice = np.where(np.isfinite(least), dynamics.n_pairs, dynamics.first_pair[:-1])
-        np.minimum.at(choice, dynamics.pair_state[best], best)
+        np.minimum.at(choice, dynamics.pair_states[best], best)
         return choice
 
     def ending_choice(self, preferred: Bools) -> Ints:
@@ -202,8 +330,8 @@ def hops_to(graph: Sparse, targets: Bools) -> Floats:
 
 def reachable_pairs(mdp: MDP) -> Bools:
     """The pairs that some policy can take from `mdp.start`."""
-    hops = hops_from(state_graph(dynamics_of(mdp)), mdp.start > 0)
-    return dynamics_of(mdp).spread(np.isfinite(hops))
+    hops = hops_from(state_graph(mdp.dynamics), mdp.start > 0)
+    return mdp.dynamics.spread(np.isfinite(hops))
 
 
 def endless_pairs(dynamics: Dynamics) -> Bools:
@@ -252,8 +380,8 @@ def with_terminal(dynamics: Dynamics, states: Bools) -> Dynamics:
 def ending_dynamics(mdp: MDP) -> Dynamics:
     """The dynamics in which totals are counted: at discount 1, a closed free set is an ending."""
     if mdp.discount < 1 or mdp.costs is None:
-        return dynamics_of(mdp)
-    return with_free_endings(dynamics_of(mdp), mdp.costs)
+        return mdp.dynamics
+    return with_free_endings(mdp.dynamics, mdp.costs)
 
 
 def require_way_to_end(mdp: MDP) -> None:
@@ -267,7 +395,7 @@ def require_live_start(mdp: MDP, dead_ends: Bools) -> None:
     if doomed is None:
         return
     dynamics = ending_dynamics(mdp)
-    states = index_of(mdp).states
+    states = mdp.space.state_labels
     stuck = Graph(dynamics).steps_to_end.states == NEVER
     cause = f"from state {states[doomed]!r} no policy ends"
     if not stuck[doomed]:
@@ -288,9 +416,9 @@ def require_bounded(mdp: MDP, purpose: str) -> None:
     """Refuse a model in which some policy's occupancy is infinite."""
     if mdp.discount < 1:
         return
-    pair = first(endless_pairs(dynamics_of(mdp)))
+    pair = first(endless_pairs(mdp.dynamics))
     if pair is not None:
         raise ModelError(
             f"{purpose} needs a discount below 1 or that every policy ends, but a policy can go "
-            f"on for ever from {index_of(mdp).name_pairs([pair])}. Use a discount such as 0.99."
+            f"on for ever from {mdp.space.name_pairs([pair])}. Use a discount such as 0.99."
         )

@@ -1,17 +1,17 @@
 """A number for each state or pair, from whatever the user holds. Labels win over positions."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints, first
-from lpmdp._util.errors import ModelError, as_floats
-from lpmdp._util.tolerances import are_equal
-from lpmdp.model.index import NO_ACTION, Index
+from lpmdp._base.arrays import Floats, Ints, first
+from lpmdp._base.errors import ModelError, as_floats, check_choice, listing
+from lpmdp._base.tolerances import are_equal
 from lpmdp.model.labels import Labels
+from lpmdp.model.probabilities import MOST_NAMED, Namer, checked_probabilities
 from lpmdp.model.probabilities import RESCALED as RESCALED
-from lpmdp.model.probabilities import checked_probabilities
+from lpmdp.model.space import NO_ACTION, Space
 
 # What `MDP.to_frame` names its own columns. A measure's column stands beside them.
 _COLUMNS = (
@@ -26,6 +26,8 @@ _COLUMNS = (
     "terminal_value",
     "start_probability",
 )
+
+Sense = Literal["cost", "reward"]
 
 
 def is_series(given: Any) -> bool:
@@ -100,7 +102,7 @@ def per_state(name: str, given: Any, states: Labels) -> Floats:
 
 
 def per_pair(
-    name: str, given: Any, index: Index, missing: float | None = None, resting: Any = 0.0
+    name: str, given: Any, space: Space, missing: float | None = None, resting: Any = 0.0
 ) -> Floats:
     """An array that follows the pairs, and may be the caller's own.
 
@@ -111,73 +113,76 @@ def per_pair(
     """
     given = labelled(given)
     if callable(given):
-        acts = index.pair_action != NO_ACTION
-        pairs = map(index.pair_labels, range(index.n_pairs))
+        acts = space.pair_actions != NO_ACTION
+        pairs = map(space.pair_labels, range(space.n_pairs))
         answers = [given(*pair) if real else 0.0 for pair, real in zip(pairs, acts, strict=True)]
         return np.where(acts, as_floats(name, answers, acts.shape), resting)
     if isinstance(given, Mapping):
-        pairs_given, numbers_given = _entries(name, given, index)
-    elif is_frame(given) or as_floats(name, given).shape == (index.n_states, len(index.actions)):
-        pairs_given, numbers_given = _cells(name, given, index)
+        pairs_given, numbers_given = _entries(name, given, space)
+    elif is_frame(given) or as_floats(name, given).shape == (
+        space.n_states,
+        len(space.action_labels),
+    ):
+        pairs_given, numbers_given = _cells(name, given, space)
     else:
-        return as_floats(f"{name} (one for each of mdp.pairs)", given, (index.n_pairs,))
+        return as_floats(f"{name} (one for each of mdp.pairs)", given, (space.n_pairs,))
 
-    forgotten = ~index.spread(index.terminal)
+    forgotten = ~space.spread(space.terminal)
     forgotten[pairs_given] = False
     if missing is None and forgotten.any():
-        names = index.name_pairs(np.flatnonzero(forgotten))
+        names = space.name_pairs(np.flatnonzero(forgotten))
         raise ModelError(f"{name} has nothing for {names}; give a number.")
-    numbers: Floats = np.where(index.spread(index.terminal), resting, missing or 0.0)
+    numbers: Floats = np.where(space.spread(space.terminal), resting, missing or 0.0)
     numbers[pairs_given] = numbers_given
     return numbers
 
 
-def _cells(name: str, given: Any, index: Index) -> tuple[Ints, Floats]:
+def _cells(name: str, given: Any, space: Space) -> tuple[Ints, Floats]:
     """The pairs and numbers of a table of states by actions. A frame's blanks are left out."""
-    table = as_table(name, given, index.states, index.actions, np.nan)
-    pairs = np.flatnonzero(index.pair_action != NO_ACTION)
-    cells = (index.pair_state[pairs], index.pair_action[pairs])
+    table = as_table(name, given, space.state_labels, space.action_labels, np.nan)
+    pairs = np.flatnonzero(space.pair_actions != NO_ACTION)
+    cells = (space.pair_states[pairs], space.pair_actions[pairs])
     numbers = table[cells]
     table[cells] = 0.0
-    table[index.terminal] = 0.0
+    table[space.terminal] = 0.0
     misplaced = np.argwhere(np.isfinite(table) & (table != 0))
     if len(misplaced):
-        raise ModelError(f"{name} has a number too many. {index.unavailable(*misplaced[0])}")
+        raise ModelError(f"{name} has a number too many. {space.unavailable(*misplaced[0])}")
     filled = ~np.isnan(numbers) | (not is_frame(given))
     return pairs[filled], numbers[filled]
 
 
-def _entries(name: str, given: Mapping[Any, Any], index: Index) -> tuple[Ints, Floats]:
+def _entries(name: str, given: Mapping[Any, Any], space: Space) -> tuple[Ints, Floats]:
     """The pairs and numbers of a mapping."""
     by_pair = {}
     for key, value in given.items():
-        value = labelled(value, index.actions)
+        value = labelled(value, space.action_labels)
         is_pair = isinstance(key, tuple) and len(key) == 2
-        state = index.states.find(key)
+        state = space.state_labels.find(key)
         if isinstance(value, Mapping):
             by_pair.update({(key, action): number for action, number in value.items()})
-        elif is_pair and (state is None or index.states.find(key[0]) is not None):
+        elif is_pair and (state is None or space.state_labels.find(key[0]) is not None):
             by_pair[key] = value
         elif state is not None:
-            offered = index.pair_action[index.pairs_of(state)]
-            by_pair.update({(key, index.actions[action]): value for action in offered})
+            offered = space.pair_actions[space.pairs_of(state)]
+            by_pair.update({(key, space.action_labels[action]): value for action in offered})
         else:
             raise ModelError(
                 f"{name} has the label {key!r}; label it by (state, action). "
-                f"{index.states.missing(key)}"
+                f"{space.state_labels.missing(key)}"
             )
-    pairs = index.pairs_named(by_pair)
+    pairs = space.pairs_named(by_pair)
     return pairs, as_floats(name, list(by_pair.values()), pairs.shape)
 
 
-def finite_per_pair(name: str, given: Any, index: Index) -> Floats:
+def finite_per_pair(name: str, given: Any, space: Space) -> Floats:
     """A fresh finite array, as `per_pair` reads it. Pairs left out count as 0."""
-    numbers = per_pair(name, given, index, missing=0.0).copy()
-    numbers[index.spread(index.terminal) & np.isnan(numbers)] = 0.0  # a terminal row may be blank
+    numbers = per_pair(name, given, space, missing=0.0).copy()
+    numbers[space.spread(space.terminal) & np.isnan(numbers)] = 0.0  # a terminal row may be blank
     bad = first(~np.isfinite(numbers))
     if bad is not None:
         raise ModelError(
-            f"{name} is {numbers[bad]} for {index.name_pairs([bad])}; give a finite number."
+            f"{name} is {numbers[bad]} for {space.name_pairs([bad])}; give a finite number."
         )
     return numbers
 
@@ -195,9 +200,9 @@ def named_measures(measures: Any) -> dict[str, Any]:
     return named
 
 
-def as_measures(measures: Any, index: Index) -> dict[str, Floats]:
+def as_measures(measures: Any, space: Space) -> dict[str, Floats]:
     return {
-        name: finite_per_pair(f"The measure {name!r}", amounts, index)
+        name: finite_per_pair(f"The measure {name!r}", amounts, space)
         for name, amounts in named_measures(measures).items()
     }
 
@@ -214,3 +219,29 @@ def as_distribution(name: str, given: Any, states: Labels) -> Floats:
     if abs(total - 1) > RESCALED:
         raise ModelError(f"{name} sums to {total:.6g}, not 1; divide it by its sum.")
     return probabilities if are_equal(total, 1.0, terms=len(states)) else probabilities / total
+
+
+def values_and_sense(costs: Any, rewards: Any, sense: str | None) -> tuple[Any, Sense]:
+    """Whichever of costs and rewards was given, and which that was."""
+    if sense is not None:
+        check_choice("sense", sense, ("cost", "reward"))
+    if costs is not None and rewards is not None:
+        raise ModelError("Both costs and rewards were given; subtract one from the other.")
+    if costs is None and rewards is None:
+        return None, "reward" if sense == "reward" else "cost"
+    given: Sense = "cost" if rewards is None else "reward"
+    if sense not in (None, given):
+        raise ModelError(f"sense is {sense!r} but {given}s were given; leave sense out.")
+    return (costs if rewards is None else rewards), given
+
+
+def as_costs(sense: Sense, values: Floats, name: Namer) -> Floats:
+    """A fresh array of finite costs, from values in the user's sign."""
+    if not np.isfinite(values).all():
+        bad = np.flatnonzero(~np.isfinite(values))
+        places = (f"{name(row)} is {values[row]}" for row in bad)
+        raise ModelError(
+            f"The {sense} of {listing(places, len(bad), MOST_NAMED)}; give a finite number. "
+            f"To forbid an action, leave it out or mark it unavailable."
+        )
+    return values + 0.0 if sense == "cost" else 0.0 - values

@@ -9,8 +9,8 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from lpmdp._util.arrays import Ints
-from lpmdp._util.errors import ModelError, nearest
+from lpmdp._base.arrays import Ints
+from lpmdp._base.errors import ModelError, nearest
 
 
 def plain(label: Any) -> Any:

@@ -6,11 +6,10 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats, ReadOnlyArrays, Sparse, first
-from lpmdp._util.errors import ModelError
+from lpmdp._base.arrays import Floats, ReadOnlyArrays, Sparse, first
+from lpmdp._base.errors import ModelError
 from lpmdp.model.inputs import as_distribution, per_state
-from lpmdp.model.mdp import MDP, check_model, dynamics_of, known_costs
-from lpmdp.model.space import index_of
+from lpmdp.model.mdp import MDP, check_model, known_costs
 
 PerState: TypeAlias = ArrayLike | Mapping[Any, float]
 
@@ -72,17 +71,17 @@ def occupancy_lp(mdp: MDP, weights: PerState | None = None) -> OccupancyLP:
     """
     check_model(mdp)
     costs = known_costs(mdp, "occupancy_lp").copy()
-    return OccupancyLP(costs, dynamics_of(mdp).flow_columns().T.tocsr(), as_weights(mdp, weights))
+    return OccupancyLP(costs, mdp.dynamics.flow_columns().T.tocsr(), as_weights(mdp, weights))
 
 
 def as_weights(mdp: MDP, weights: PerState | None) -> Floats:
     if weights is None:
-        return as_distribution("weights", None, index_of(mdp).states)
-    numbers = per_state("weights", weights, index_of(mdp).states)
+        return as_distribution("weights", None, mdp.space.state_labels)
+    numbers = per_state("weights", weights, mdp.space.state_labels)
     state = first(numbers <= 0)
     if state is not None:
         raise ModelError(
-            f"The weight of state {index_of(mdp).states[state]!r} is {numbers[state]:g}. Make "
+            f"The weight of state {mdp.space.state_labels[state]!r} is {numbers[state]:g}. Make "
             f"every weight positive, or the states that are never reached get no action."
         )
     return numbers

@@ -1,29 +1,37 @@
-"""The model as users hold it, and the functions by which other packages look inside."""
+"""The model as users hold it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Floats, Ints, ReadOnlyArrays, Sparse, read_only
-from lpmdp._util.display import html_card
-from lpmdp._util.errors import ModelError, nearest
+from lpmdp._base.arrays import Floats, Ints, ReadOnlyArrays, Sparse, read_only
+from lpmdp._base.display import html_card
+from lpmdp._base.errors import ModelError, as_number, nearest, warn
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.layout import Layout
+from lpmdp.model.inputs import Sense as Sense
+from lpmdp.model.inputs import (
+    as_costs,
+    as_distribution,
+    as_measures,
+    is_frame,
+    per_pair,
+    places_of,
+    values_and_sense,
+)
 from lpmdp.model.outcomes import ENDS, CostLaw, Outcomes
-from lpmdp.model.space import Space, index_of
+from lpmdp.model.probabilities import as_rows, checked_rows
+from lpmdp.model.space import Layout, Space
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Sense = Literal["cost", "reward"]
 
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class MDP(ReadOnlyArrays):
     """A finite Markov decision process whose mean costs may be unknown.
 
@@ -54,9 +62,9 @@ class MDP(ReadOnlyArrays):
     space: Space
     sense: Sense
     start: Floats
-    _given: Dynamics  # as the user gave them: a free loop is still a loop
+    given: Dynamics  # as the user gave them: a free loop is still a loop
     _costs: Floats | None  # means; rewards are negated
-    _law: CostLaw = field(default_factory=CostLaw)
+    law: CostLaw = field(default_factory=CostLaw)
     _measures: dict[str, Floats] = field(default_factory=dict)
 
     @property
@@ -90,7 +98,7 @@ class MDP(ReadOnlyArrays):
     @property
     def transitions(self) -> Sparse:
         """P(s′ | s, a), as a SciPy CSR array with a row for each pair and a column a state."""
-        given = self._given.transitions
+        given = self.given.transitions
         parts = (read_only(given.data), read_only(given.indices), read_only(given.indptr))
         view = sparse.csr_array(parts, shape=given.shape)
         view.has_canonical_format = True  # or SciPy would try to sort it in place
@@ -99,7 +107,7 @@ class MDP(ReadOnlyArrays):
     @property
     def ending(self) -> Floats:
         """The chance that each pair ends the episode. With it, a row of `transitions` sums to 1."""
-        return read_only(self._given.ending)
+        return read_only(self.given.ending)
 
     @property
     def costs(self) -> Floats | None:
@@ -120,7 +128,7 @@ class MDP(ReadOnlyArrays):
     @property
     def discount(self) -> float:
         """The factor on each later step's cost, from 0 to 1."""
-        return self._given.discount
+        return self.given.discount
 
     def replace(
         self,
@@ -155,9 +163,22 @@ class MDP(ReadOnlyArrays):
         >>> round(lpmdp.solve(ring.replace(costs=2 * ring.costs)).objective, 4)
         33.5
         """
-        from lpmdp.model.changes import changed
-
-        return changed(self, costs, rewards, transitions, ending, discount, start, measures)
+        mdp = self
+        space = mdp.space
+        if transitions is not None or ending is not None:
+            dynamics = _new_dynamics(mdp, transitions, ending)
+            ends_alike = np.array_equal(dynamics.ending, mdp.ending)
+            mdp = replace(mdp, given=dynamics, law=mdp.law.forgotten() if ends_alike else CostLaw())
+        if costs is not None or rewards is not None:
+            mdp = _with_values(mdp, costs, rewards)
+        if discount is not None:
+            discount = as_number("discount", discount, 0, 1, "[]")
+            mdp = replace(mdp, given=replace(mdp.given, discount=discount))
+        if measures is not None:
+            mdp = replace(mdp, _measures=as_measures(measures, space))
+        if start is not None:
+            mdp = replace(mdp, start=as_distribution("start", start, space.state_labels))
+        return mdp
 
     def without_costs(self) -> "MDP":
         """The same model with its costs or rewards unknown.
@@ -170,10 +191,10 @@ class MDP(ReadOnlyArrays):
         MDP
         """
         model = self
-        if self.discount == 1 and self._dynamics is not self._given:
-            index = replace(index_of(self), terminal=self._dynamics.terminal)
-            model = replace(self, space=Space(index), _given=self._dynamics)
-        return replace(model, _costs=None, _law=self._law.forgotten())
+        if self.discount == 1 and self.dynamics is not self.given:
+            space = replace(self.space, terminal=self.dynamics.terminal)
+            model = replace(self, space=space, given=self.dynamics)
+        return replace(model, _costs=None, law=self.law.forgotten())
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each transition, which `from_frame` reads back.
@@ -188,47 +209,47 @@ class MDP(ReadOnlyArrays):
         """
         import pandas as pd
 
-        index = index_of(self)
-        outcomes, reached = outcomes_of(self).with_arrivals(self._law.arrivals)
+        space = self.space
+        outcomes, reached = outcomes_of(self).with_arrivals(self.law.arrivals)
         pair = outcomes.pair
-        state = index.pair_state[pair]
+        state = space.pair_states[pair]
         ends = outcomes.next_state == ENDS
         # A row that ends nowhere repeats its own state, which keeps a column of integers whole.
-        columns = index.state_columns(np.where(reached == ENDS, state, reached), "next_state")
+        columns = space.state_columns(np.where(reached == ENDS, state, reached), "next_state")
         columns["probability"] = outcomes.probability.copy()
         if self._costs is not None:
             columns[self.sense] = signed(self, outcomes.cost)
         for name, amounts in self._measures.items():
             columns[name] = amounts[pair]
-        if self._given.can_end:
+        if self.given.can_end:
             columns["ends"] = ends
-        if index.terminal.any():
-            columns["state_is_terminal"] = index.terminal[state]
-        if self._given.terminal_costs is not None:
-            worth = signed(self, self._given.terminal_costs)
-            columns["terminal_value"] = np.where(index.terminal, worth, np.nan)[state]
+        if space.terminal.any():
+            columns["state_is_terminal"] = space.terminal[state]
+        if self.given.terminal_costs is not None:
+            worth = signed(self, self.given.terminal_costs)
+            columns["terminal_value"] = np.where(space.terminal, worth, np.nan)[state]
         if np.ptp(self.start) > 0:
             columns["start_probability"] = self.start[state]
-        frame = pd.DataFrame(index.pair_columns(pair) | columns)
+        frame = pd.DataFrame(space.pair_columns(pair) | columns)
         if self._measures:
             frame.attrs["measures"] = list(self._measures)
         return frame
 
     @cached_property
-    def _dynamics(self) -> Dynamics:
+    def dynamics(self) -> Dynamics:
         if self._costs is None:
-            return self._given
+            return self.given
         free = self._costs == 0
         if not free.any():
-            return self._given
-        free &= ~self._law.varies(len(free))
+            return self.given
+        free &= ~self.law.varies(len(free))
         for amounts in self._measures.values():
             free &= amounts == 0
-        return self._given.settled(free)
+        return self.given.settled(free)
 
     def _arrays(self) -> tuple[Any, ...]:
-        matrix = self._given.transitions
-        rows = (matrix.indptr, matrix.indices, matrix.data, self._given.ending)
+        matrix = self.given.transitions
+        rows = (matrix.indptr, matrix.indices, matrix.data, self.given.ending)
         return self._costs, self.start, *rows, *self._measures.values()
 
     def __eq__(self, other: object) -> bool:
@@ -250,21 +271,21 @@ class MDP(ReadOnlyArrays):
         return f"MDP({self.space._sizes()}, discount {self.discount}, {known} {self.sense}s)"
 
     def _repr_html_(self) -> str:
-        index = index_of(self)
-        given = self._given
+        space = self.space
+        given = self.given
 
         def row(pair: int) -> tuple[object, ...]:
             successors = int(given.transitions.indptr[pair + 1] - given.transitions.indptr[pair])
             mean = "unknown" if self._costs is None else signed(self, self._costs[pair])
-            return (*index.pair_labels(pair), mean, successors, given.ending[pair])
+            return (*space.pair_labels(pair), mean, successors, given.ending[pair])
 
         facts = {
-            "states": f"{index.n_states:,}",
-            "actions": f"{len(index.actions):,}",
+            "states": f"{space.n_states:,}",
+            "actions": f"{len(space.action_labels):,}",
             "discount": self.discount,
         }
         header = ("state", "action", f"mean {self.sense}", "next states", "P(end)")
-        return html_card("MDP", facts, header, map(row, range(index.n_pairs)), index.n_pairs)
+        return html_card("MDP", facts, header, map(row, range(space.n_pairs)), space.n_pairs)
 
 
 class HasSense(Protocol):
@@ -285,16 +306,6 @@ def signed(model: HasSense, values: Floats) -> Floats:
     return values + 0.0 if model.sense == "cost" else 0.0 - values
 
 
-def dynamics_of(mdp: MDP) -> Dynamics:
-    """What the algorithms work on. A state that only loops for free is terminal there."""
-    return mdp._dynamics
-
-
-def given_dynamics(mdp: MDP) -> Dynamics:
-    """The dynamics with only the declared states terminal, which do not depend on the costs."""
-    return mdp._given
-
-
 def known_costs(mdp: MDP, purpose: str) -> Floats:
     """The mean costs. The array is writable for Numba's sake, and must not be changed."""
     if mdp._costs is None:
@@ -313,47 +324,79 @@ def measure_named(mdp: MDP, name: str) -> Floats:
     return mdp._measures[name]
 
 
-def cost_law(mdp: MDP) -> CostLaw:
-    return mdp._law
-
-
 def outcomes_of(mdp: MDP) -> Outcomes:
     """All that each pair can lead to, as given. Unknown costs count as 0."""
-    if mdp._law.outcomes is not None:
-        return mdp._law.outcomes
-    costs = np.zeros(mdp._given.n_pairs) if mdp._costs is None else mdp._costs
-    return Outcomes.of(mdp._given, costs)
-
-
-def assembled(
-    space: Space,
-    sense: Sense,
-    start: Floats,
-    dynamics: Dynamics,
-    costs: Floats | None,
-    law: CostLaw | None = None,
-    measures: dict[str, Floats] | None = None,
-) -> MDP:
-    """A model from parts that are known to be sound. Nothing is checked or copied."""
-    return MDP(
-        space=space,
-        sense=sense,
-        start=start,
-        _given=dynamics,
-        _costs=costs,
-        _law=law or CostLaw(),
-        _measures=measures or {},
-    )
+    if mdp.law.outcomes is not None:
+        return mdp.law.outcomes
+    costs = np.zeros(mdp.given.n_pairs) if mdp._costs is None else mdp._costs
+    return Outcomes.of(mdp.given, costs)
 
 
 def with_costs(mdp: MDP, costs: Floats) -> MDP:
     """The same model and sense with these mean costs, unchecked."""
-    return replace(mdp, _costs=costs, _law=mdp._law.forgotten())
+    return replace(mdp, _costs=costs, law=mdp.law.forgotten())
 
 
 def with_law(mdp: MDP, law: CostLaw) -> MDP:
-    return replace(mdp, _law=law)
+    return replace(mdp, law=law)
 
 
 def with_layout(mdp: MDP, layout: Layout | None) -> MDP:
-    return replace(mdp, space=Space(replace(index_of(mdp), layout=layout)))
+    return replace(mdp, space=replace(mdp.space, layout=layout))
+
+
+def _with_values(mdp: MDP, costs: Any, rewards: Any) -> MDP:
+    space = mdp.space
+    given, sense = values_and_sense(costs, rewards, None)
+    # A terminal state that labelled costs leave out stays worth what it was.
+    worth = mdp.given.terminal_costs
+    resting = 0.0 if worth is None else space.spread(worth if sense == "cost" else -worth)
+    values = per_pair(f"{sense}s", given, space, resting=resting)
+    new_costs = as_costs(sense, values, lambda pair: space.name_pairs([pair]))
+    dynamics = replace(mdp.given, terminal_costs=_terminal_costs(mdp, new_costs))
+    new_costs = dynamics.with_terminal_costs(new_costs)
+    law = mdp.law.forgotten()
+    return replace(mdp, sense=sense, given=dynamics, _costs=new_costs, law=law)
+
+
+def _terminal_costs(mdp: MDP, costs: Floats) -> Floats | None:
+    """What arriving in each terminal state costs: the cost of its best pair."""
+    space = mdp.space
+    if not space.terminal.any():
+        return None
+    arriving = np.where(space.terminal, space.least(costs), 0.0)
+    dropped = np.flatnonzero(space.spread(space.terminal) & (costs != space.spread(arriving)))
+    if len(dropped):
+        warn(
+            f"A terminal state is worth its best action's value, so those given for "
+            f"{space.name_pairs(dropped, 3)} play no part. Give all of its actions the same."
+        )
+    return arriving if arriving.any() else None
+
+
+def _new_dynamics(mdp: MDP, transitions: Any, ending: Any) -> Dynamics:
+    space = mdp.space
+    old = mdp.given
+    rows = as_rows(old.transitions if transitions is None else transitions)
+    if is_frame(transitions) and rows.shape == old.transitions.shape:
+        rows = rows[
+            :, np.argsort(places_of("transitions", transitions.columns, space.state_labels))
+        ]
+        if transitions.index.nlevels == 2:
+            rows = rows[np.argsort(space.pairs_named(transitions.index))]
+    if rows.shape != old.transitions.shape:
+        raise ModelError(
+            f"transitions has shape {rows.shape}; it must have shape {old.transitions.shape}, "
+            f"a row for each of mdp.pairs. To add pairs or states, use from_pairs."
+        )
+    chances = old.ending if ending is None else per_pair("ending", ending, space)
+    resting = space.spread(space.terminal)
+    continues = resting & (rows.count_nonzero(axis=1) > 0)
+    if continues.any():
+        raise ModelError(
+            f"The row of {space.name_pairs(np.flatnonzero(continues), 3)} leads on, but that state "
+            f"is terminal. Leave the row empty, or build the model afresh with from_pairs."
+        )
+    chances = np.where(resting, 1.0, chances)
+    rows, chances = checked_rows(rows, chances, lambda pair: space.name_pairs([pair]))
+    return replace(old, transitions=rows, ending=chances)

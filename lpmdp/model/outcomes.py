@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Ints, Sparse
+from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
 from lpmdp.model.dynamics import Dynamics
 
 ENDS = -1  # the next state of an outcome that ends the episode

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Sparse, first
-from lpmdp._util.errors import ModelError, as_floats, listing, warn
-from lpmdp._util.tolerances import NEGLIGIBLE, SIX_DIGITS, is_zero, rounding_error
+from lpmdp._base.arrays import Bools, Floats, Sparse, first
+from lpmdp._base.errors import ModelError, as_floats, listing, warn
+from lpmdp._base.tolerances import NEGLIGIBLE, SIX_DIGITS, is_zero, rounding_error
 
 Namer = Callable[[Any], str]  # the words for a row, such as "state 'a', action 'go' (line 3)"
 

@@ -6,9 +6,9 @@ It only says yes or no. `probabilities` names what is wrong with a matrix, or me
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Floats, Ints, Sparse, read_only
-from lpmdp._util.jit import kernel
-from lpmdp._util.tolerances import EPSILON
+from lpmdp._base.arrays import Floats, Ints, Sparse, read_only
+from lpmdp._base.jit import kernel
+from lpmdp._base.tolerances import EPSILON
 
 
 def copy_if_sound(given: Sparse, ending: Floats) -> Sparse | None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from lpmdp._util.arrays import Bools, Floats, Ints
-from lpmdp._util.errors import ModelError, Option, as_number, listing, warn
+from lpmdp._base.arrays import Bools, Floats, Ints
+from lpmdp._base.errors import ModelError, Option, as_number, listing, warn
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.inputs import is_series, labelled
 from lpmdp.model.labels import Labels
@@ -124,7 +124,7 @@ def warn_of_free_traps(dynamics: Dynamics, free: Bools, states: Labels) -> None:
 
     pairs = np.flatnonzero(dynamics.spread(idle))
     rows = dynamics.transitions[pairs]
-    sources = np.repeat(dynamics.pair_state[pairs], np.diff(rows.indptr))
+    sources = np.repeat(dynamics.pair_states[pairs], np.diff(rows.indptr))
     shape = (dynamics.n_states, dynamics.n_states)
     graph = sparse.csr_array((rows.data, (sources, rows.indices)), shape=shape)
     count, component = csgraph.connected_components(graph, connection="strong")

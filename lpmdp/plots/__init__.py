@@ -2,8 +2,7 @@
 
 from lpmdp.plots.networks import graph
 from lpmdp.plots.policies import policy
-from lpmdp.plots.quantities import occupancy, values
-from lpmdp.plots.ranges import sensitivity
+from lpmdp.plots.quantities import occupancy, sensitivity, values
 from lpmdp.plots.runs import history, samples
 
 __all__ = ["graph", "history", "occupancy", "policy", "samples", "sensitivity", "values"]

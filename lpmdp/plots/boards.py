@@ -1,4 +1,4 @@
-"""States laid out in rows and columns: grid worlds, Blackjack's tables, and maps of their parts."""
+"""States laid out in rows and columns: grid worlds, Blackjack's tables, and maps of two parts."""
 
 import math
 from collections import Counter
@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Ints
-from lpmdp._util.display import short
-from lpmdp._util.errors import listing
-from lpmdp.model.index import Index
-from lpmdp.model.layout import CardTable, Grid
+from lpmdp._base.arrays import Bools, Ints
+from lpmdp._base.display import short
+from lpmdp._base.errors import listing
+from lpmdp.model.mdp import MDP
+from lpmdp.model.policy import Policy
+from lpmdp.model.space import CardTable, Grid, Space
 
 EMPTY = -1
 SUMS = range(21, 3, -1)
@@ -50,20 +51,20 @@ class Board(NamedTuple):
     note: str = ""  # what was left off
 
 
-def board_of(index: Index) -> Board | None:
+def board_of(space: Space) -> Board | None:
     """The model's own board, or a map if its states are tuples with two numeric parts."""
-    if isinstance(index.layout, Grid):
-        return _grid(index.layout)
-    if isinstance(index.layout, CardTable):
-        return _card_table(index)
-    return _map_of_parts(index)
+    if isinstance(space.layout, Grid):
+        return _grid(space.layout)
+    if isinstance(space.layout, CardTable):
+        return _card_table(space)
+    return _map_of_parts(space)
 
 
-def symbols(index: Index) -> list[str] | None:
+def symbols(space: Space) -> list[str] | None:
     """One character for each action, on the boards that have them."""
-    if isinstance(index.layout, Grid):
-        return [_ARROWS[move] for move in index.layout.moves]
-    return ["S", "H"] if isinstance(index.layout, CardTable) else None
+    if isinstance(space.layout, Grid):
+        return [_ARROWS[move] for move in space.layout.moves]
+    return ["S", "H"] if isinstance(space.layout, CardTable) else None
 
 
 def _grid(grid: Grid) -> Board:
@@ -77,7 +78,7 @@ def _grid(grid: Grid) -> Board:
     return Board(np.where(marked, EMPTY, states), across, down, marks)
 
 
-def _card_table(index: Index) -> Board:
+def _card_table(space: Space) -> Board:
     """Two tables side by side, without and with a usable ace."""
     width = len(DEALER)
     states = np.full((len(SUMS), 2 * width + 1), EMPTY)
@@ -87,7 +88,7 @@ def _card_table(index: Index) -> Board:
         left = ace * (width + 1)
         panels.append(Panel(title, 0, left, len(SUMS), width))
         for row, column in np.ndindex(len(SUMS), width):
-            state = index.states.find((SUMS[row], column + 1, ace))
+            state = space.state_labels.find((SUMS[row], column + 1, ace))
             states[row, left + column] = EMPTY if state is None else state
             cards[left + column] = DEALER[column]
     sums = Side("player's sum", dict(enumerate(map(str, SUMS))))
@@ -102,9 +103,9 @@ class _Part(NamedTuple):
     codes: Ints  # each state's position among them
 
 
-def _map_of_parts(index: Index) -> Board | None:
+def _map_of_parts(space: Space) -> Board | None:
     """Two numeric parts make the map, and the rest choose the panel."""
-    labels = index.states.labels
+    labels = space.state_labels.labels
     if isinstance(labels, range):
         return None
     shapes = Counter((type(label), len(label)) for label in labels if isinstance(label, tuple))
@@ -132,7 +133,7 @@ def _map_of_parts(index: Index) -> Board | None:
     if cells > _MOST_CELLS_A_STATE * len(members):
         return None
     board = _tiled(np.array(members), across, up, rest.codes, titles)
-    return board._replace(note=_left_off(index, members, len(titles)))
+    return board._replace(note=_left_off(space, members, len(titles)))
 
 
 def _parts_to_draw(parts: list[_Part]) -> list[int]:
@@ -201,12 +202,47 @@ def _tick_text(level: object) -> str:
     return f"{level:.3g}" if isinstance(level, float) else short(level, 8)
 
 
-def _left_off(index: Index, members: list[int], n_panels: int) -> str:
+def _left_off(space: Space, members: list[int], n_panels: int) -> str:
     notes = []
     if n_panels > _MOST_PANELS:
         notes.append(f"{_MOST_PANELS} of {n_panels:,} panels")
-    strays = np.setdiff1d(np.flatnonzero(~index.terminal), members)
+    strays = np.setdiff1d(np.flatnonzero(~space.terminal), members)
     if len(strays):
-        names = (short(repr(index.states[state]), 16) for state in strays)
+        names = (short(repr(space.state_labels[state]), 16) for state in strays)
         notes.append(f"not shown: {listing(names, len(strays), 2, ', ')}")
     return "; ".join(notes)
+
+
+_MOST_COLUMNS = 40
+
+
+def board_text(mdp: MDP, policy: Policy, wrong: Bools) -> str | None:
+    """The board with a star on each `wrong` state, or None if one character a cell will not do."""
+    space = mdp.space
+    letters = symbols(space)
+    if letters is None or policy.mixed is not None:
+        return None
+    board = board_of(space)
+    if board is None or board.states.shape[1] > _MOST_COLUMNS:
+        return None
+    actions = space.pair_actions[policy.choice]
+
+    def cell(row: int, column: int) -> str:
+        state = board.states[row, column]
+        if state == EMPTY:
+            return f" {board.marks.get((row, column), ' ')} "
+        return f" {letters[actions[state]]}{'*' if wrong[state] else ' '}"
+
+    n_rows, n_columns = board.states.shape
+    lines = ["".join(cell(row, column) for column in range(n_columns)) for row in range(n_rows)]
+    notes = []
+    if isinstance(space.layout, CardTable):
+        cards = "".join(f"{card:>2} " for card in DEALER)
+        lines = [f"{total:>6}{line}" for total, line in zip(SUMS, lines, strict=True)]
+        lines = [f"{'':7}{'No usable ace':33}Usable ace", f"Dealer{cards}   {cards}", *lines]
+        notes.append("rows: your sum, S stick, H hit")
+    if wrong[board.states[board.states != EMPTY]].any():
+        notes.append("* not optimal")
+    if notes:
+        lines.append(", ".join(notes))
+    return "\n".join(line.rstrip() for line in lines)

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lpmdp._util import drawing
-from lpmdp._util.arrays import Floats
-from lpmdp._util.errors import ModelError
-from lpmdp.model.index import Index
+from lpmdp._base import drawing
+from lpmdp._base.arrays import Floats
+from lpmdp._base.errors import ModelError
 from lpmdp.model.mdp import MDP
-from lpmdp.model.space import Space, index_of
+from lpmdp.model.space import Space
 from lpmdp.plots.boards import EMPTY, Board
 
 if TYPE_CHECKING:
@@ -22,12 +21,12 @@ MOST_LETTERED_CELLS = 1000
 MOST_NAMED_STATES = 40
 
 
-def checked_index(mdp: object) -> Index:
+def checked_space(mdp: object) -> Space:
     if not isinstance(mdp, MDP | Space):
         raise ModelError(
             f"Expected an MDP, not {type(mdp).__name__}. Without a model, pass policy.space."
         )
-    return index_of(mdp)
+    return mdp if isinstance(mdp, Space) else mdp.space
 
 
 def board_axes(board: Board, ax: "Axes | None") -> "Axes":

@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lpmdp._util import drawing
-from lpmdp._util.errors import ModelError
-from lpmdp.convert.graphs import to_networkx
+from lpmdp._base import drawing
+from lpmdp._base.errors import ModelError
 from lpmdp.model.mdp import MDP, check_model
+from lpmdp.model.networks import to_networkx
 from lpmdp.model.policy import PolicyLike
-from lpmdp.model.space import index_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +62,7 @@ def graph(mdp: MDP, policy: PolicyLike | None = None, *, ax: "Axes | None" = Non
     for source, target, edge in network.edges(data=True):
         if edge["ends"]:
             continue
-        action = index_of(mdp).actions.position(edge["action"])
+        action = mdp.space.action_labels.position(edge["action"])
         tint = tints.setdefault(edge["action"], drawing.colour(action))
         width = 0.4 + 2.4 * edge["probability"]
         lane = action % _LANES

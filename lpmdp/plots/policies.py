@@ -4,17 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lpmdp._util import drawing
-from lpmdp._util.arrays import Bools, Floats, Ints
-from lpmdp._util.errors import ModelError
-from lpmdp._util.tolerances import ACCURATE
+from lpmdp._base import drawing
+from lpmdp._base.arrays import Bools, Floats, Ints
+from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import ACCURATE
 from lpmdp.exact.evaluation import optimal_pairs
 from lpmdp.exact.long_run import LongRun
-from lpmdp.model.index import NO_ACTION, Index
-from lpmdp.model.layout import CardTable
-from lpmdp.model.mdp import MDP, dynamics_of, known_costs
-from lpmdp.model.policy import Policy, PolicyLike, as_policy, choice_of, mixed_of, support_of
-from lpmdp.model.space import Space
+from lpmdp.model.mdp import MDP, known_costs
+from lpmdp.model.policy import Policy, PolicyLike, as_policy
+from lpmdp.model.space import NO_ACTION, CardTable, Space
 from lpmdp.plots import canvas
 from lpmdp.plots.boards import EMPTY, Board, board_of, symbols
 
@@ -62,35 +60,35 @@ def policy(
     >>> lake = lpmdp.from_gymnasium("FrozenLake-v1")
     >>> ax = lpmdp.plots.policy(lake, lpmdp.solve(lake).policy)
     """
-    index = canvas.checked_index(mdp)
+    space = canvas.checked_space(mdp)
     chosen = as_policy(mdp, policy)
-    wrong = np.zeros(index.n_states, dtype=bool)
+    wrong = np.zeros(space.n_states, dtype=bool)
     if mark_mistakes and isinstance(mdp, MDP):
         wrong = mistakes(mdp, chosen)
         if wrong.any() and _is_best_on_average(mdp, chosen):
             wrong[:] = False
-    board = board_of(index)
+    board = board_of(space)
     if board is None:
-        return _state_by_state(index, chosen, wrong, ax)
-    return _on_board(index, board, chosen, wrong, ax)
+        return _state_by_state(space, chosen, wrong, ax)
+    return _on_board(space, board, chosen, wrong, ax)
 
 
 def mistakes(mdp: MDP, policy: Policy) -> Bools:
     """The states where a deterministic policy's action is not among the best, if that is known."""
     nowhere = np.zeros(len(mdp.start), dtype=bool)
-    if mdp.costs is None or mixed_of(policy) is not None:
+    if mdp.costs is None or policy.mixed is not None:
         return nowhere
     try:
-        return ~optimal_pairs(mdp)[choice_of(policy)]
+        return ~optimal_pairs(mdp)[policy.choice]
     except ModelError:  # at discount 1, a model may have no optimum to compare with
         return nowhere
 
 
 def _is_best_on_average(mdp: MDP, policy: Policy) -> bool:
     """Whether no action improves the policy's gain or, where the gain ties, its bias."""
-    dynamics = dynamics_of(mdp).resting()
+    dynamics = mdp.dynamics.resting()
     costs = known_costs(mdp, "plots.policy")
-    choice = choice_of(policy)
+    choice = policy.choice
     chain = LongRun(dynamics.transitions[choice], dynamics.ending[choice])
     gain = chain.gain(costs[choice])
     bias = chain.bias(costs[choice], gain)
@@ -101,20 +99,20 @@ def _is_best_on_average(mdp: MDP, policy: Policy) -> bool:
     return not improves.any()
 
 
-def _state_by_state(index: Index, policy: Policy, wrong: Bools, ax: "Axes | None") -> "Axes":
+def _state_by_state(space: Space, policy: Policy, wrong: Bools, ax: "Axes | None") -> "Axes":
     """A dot for each action that is taken, whose area is its probability."""
     from matplotlib.lines import Line2D
 
     ax = drawing.axes(ax)
-    pairs = support_of(policy)
-    pairs = pairs[index.pair_action[pairs] != NO_ACTION]
-    states = index.pair_state[pairs]
-    actions = index.pair_action[pairs]
+    pairs = policy.support
+    pairs = pairs[space.pair_actions[pairs] != NO_ACTION]
+    states = space.pair_states[pairs]
+    actions = space.pair_actions[pairs]
     tint = drawing.colour(0)
-    if mixed_of(policy) is None:
+    if policy.mixed is None:
         ax.plot(states, actions, "o", color=tint, markersize=4)
     else:
-        width = 16 if index.n_states <= 20 else 7
+        width = 16 if space.n_states <= 20 else 7
         ax.scatter(states, actions, width**2 * policy.probabilities[pairs], tint)
         shares = (1, 0.5, 0.1)
         dots = [Line2D([], [], ls="", marker="o", c=tint, ms=width * p**0.5) for p in shares]
@@ -123,26 +121,26 @@ def _state_by_state(index: Index, policy: Policy, wrong: Bools, ax: "Axes | None
     if ringed.any():
         rings = ax.plot(states[ringed], actions[ringed], "ko", fillstyle="none", markersize=10)
         drawing.side_legend(ax, rings, ["not optimal"])
-    canvas.name_ticks(ax.xaxis, "state", index.states.labels)
-    canvas.name_ticks(ax.yaxis, "action", index.actions.labels)
-    ax.set_ylim(-0.5, len(index.actions) - 0.5)
+    canvas.name_ticks(ax.xaxis, "state", space.state_labels.labels)
+    canvas.name_ticks(ax.yaxis, "action", space.action_labels.labels)
+    ax.set_ylim(-0.5, len(space.action_labels) - 0.5)
     return ax
 
 
 def _on_board(
-    index: Index, board: Board, policy: Policy, wrong: Bools, ax: "Axes | None"
+    space: Space, board: Board, policy: Policy, wrong: Bools, ax: "Axes | None"
 ) -> "Axes":
     from matplotlib.patches import Patch
 
     ax = canvas.board_axes(board, ax)
-    stripes = np.where(index.terminal[:, None], NO_ACTION, _stripes(index, policy))
+    stripes = np.where(space.terminal[:, None], NO_ACTION, _stripes(space, policy))
     cells = np.where(board.states[..., None] != EMPTY, stripes[board.states], NO_ACTION)
     cells = cells.reshape(len(cells), -1)
-    legend = _colour_actions(ax, index, board, cells)
+    legend = _colour_actions(ax, space, board, cells)
 
-    letters = symbols(index)
+    letters = symbols(space)
     if letters is not None:
-        words = _lettered(index, policy, letters)
+        words = _lettered(space, policy, letters)
         shown = board.states[board.states != EMPTY]
         longest = max(
             (len(words[state]) for state in shown[: canvas.MOST_LETTERED_CELLS]), default=1
@@ -151,7 +149,7 @@ def _on_board(
     for mark, meaning in _MEANINGS.items():
         if mark in board.marks.values():
             legend.append((Patch(alpha=0), f"{mark}  {meaning}"))
-    if mixed_of(policy) is not None:
+    if policy.mixed is not None:
         legend.append((Patch(alpha=0), "cells are split\nby probability"))
     if _box_mistakes(ax, board, wrong):
         legend.append((Patch(fill=False, linewidth=2), "not optimal"))
@@ -165,28 +163,28 @@ def _on_board(
     return ax
 
 
-def _stripes(index: Index, policy: Policy) -> Ints:
+def _stripes(space: Space, policy: Policy) -> Ints:
     """A row of actions for each state, in which each appears in proportion to its probability."""
-    if mixed_of(policy) is None:
-        return index.pair_action[choice_of(policy)][:, None]
+    if policy.mixed is None:
+        return space.pair_actions[policy.choice][:, None]
     # The probabilities of state s add up from s to s + 1.
-    quantiles = np.arange(index.n_states)[:, None] + (np.arange(_STRIPES) + 0.5) / _STRIPES
-    return index.pair_action[np.searchsorted(np.cumsum(policy.probabilities), quantiles)]
+    quantiles = np.arange(space.n_states)[:, None] + (np.arange(_STRIPES) + 0.5) / _STRIPES
+    return space.pair_actions[np.searchsorted(np.cumsum(policy.probabilities), quantiles)]
 
 
-def _colour_actions(ax: "Axes", index: Index, board: Board, cells: Ints) -> list[tuple[Any, str]]:
+def _colour_actions(ax: "Axes", space: Space, board: Board, cells: Ints) -> list[tuple[Any, str]]:
     """Colour the cells. Returns the legend's entries, or none if a colour bar names the actions."""
     from matplotlib import colormaps
     from matplotlib.colors import ListedColormap, to_rgba
     from matplotlib.patches import Patch
 
-    letters = symbols(index)
-    actions = np.arange(len(index.actions))
+    letters = symbols(space)
+    actions = np.arange(len(space.action_labels))
     if len(actions) > _FEW_ACTIONS:
         actions = np.unique(cells[cells != NO_ACTION])
     ranks: Floats = np.where(cells != NO_ACTION, np.searchsorted(actions, cells), np.nan)
     scale = {"vmin": -0.5, "vmax": len(actions) - 0.5}
-    labels = [index.actions[action] for action in actions]
+    labels = [space.action_labels[action] for action in actions]
     if len(actions) > _MOST_IN_LEGEND:
         image = canvas.fill(ax, board, ranks, cmap=colormaps["viridis"], **scale)
         canvas.name_ticks(ax.figure.colorbar(image, ax=ax).ax.yaxis, "action", labels)
@@ -197,18 +195,18 @@ def _colour_actions(ax: "Axes", index: Index, board: Board, cells: Ints) -> list
     tints = [to_rgba(palette[rank], 0.4 if letters else 0.7) for rank in range(len(actions))]
     canvas.fill(ax, board, ranks, cmap=ListedColormap(tints or ["white"]), **scale)
     names = letters or [drawing.literal(label) for label in labels]
-    if isinstance(index.layout, CardTable):
+    if isinstance(space.layout, CardTable):
         names = ["S  stick", "H  hit"]
     patches = [Patch(color=tint, linewidth=0) for tint in tints]
     return list(zip(patches, names, strict=True))
 
 
-def _lettered(index: Index, policy: Policy, letters: list[str]) -> list[str]:
+def _lettered(space: Space, policy: Policy, letters: list[str]) -> list[str]:
     """For each state, the letters of the actions that it takes."""
-    words = [""] * index.n_states
-    taken = (policy.probabilities >= _LEAST_LETTERED) & (index.pair_action != NO_ACTION)
+    words = [""] * space.n_states
+    taken = (policy.probabilities >= _LEAST_LETTERED) & (space.pair_actions != NO_ACTION)
     for pair in np.flatnonzero(taken):
-        words[index.pair_state[pair]] += letters[index.pair_action[pair]]
+        words[space.pair_states[pair]] += letters[space.pair_actions[pair]]
     return words
 
 

@@ -1,15 +1,14 @@
-"""Pictures of a number for each state or pair."""
+"""Pictures of a number, or a range, for each state or pair."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lpmdp._util import drawing
-from lpmdp._util.arrays import Floats
-from lpmdp._util.errors import as_floats
-from lpmdp._util.tolerances import NEGLIGIBLE
-from lpmdp.model.index import Index
+from lpmdp._base import drawing
+from lpmdp._base.arrays import Floats
+from lpmdp._base.errors import ModelError, as_count, as_floats
+from lpmdp._base.tolerances import NEGLIGIBLE
 from lpmdp.model.inputs import labelled, per_pair
 from lpmdp.model.mdp import MDP
 from lpmdp.model.space import Space
@@ -17,7 +16,9 @@ from lpmdp.plots import canvas
 from lpmdp.plots.boards import Board, board_of
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
+
 
 _MOST_NUMBERED_SIDE = 12  # a board with more rows or columns has no room for numbers
 _INFINITIES = {np.inf: "∞", -np.inf: "−∞"}
@@ -51,19 +52,19 @@ def values(mdp: MDP | Space, values: Any, *, ax: "Axes | None" = None) -> "Axes"
     >>> cards = lpmdp.envs.blackjack()
     >>> ax = lpmdp.plots.values(cards, lpmdp.solve(cards).values)
     """
-    index = canvas.checked_index(mdp)
-    given = labelled(values, index.states)
+    space = canvas.checked_space(mdp)
+    given = labelled(values, space.state_labels)
     if isinstance(given, Mapping):
-        numbers = np.full(index.n_states, np.nan)
-        numbers[index.states.positions(given)] = as_floats(
+        numbers = np.full(space.n_states, np.nan)
+        numbers[space.state_labels.positions(given)] = as_floats(
             "values", [*given.values()], (len(given),)
         )
     else:
-        numbers = as_floats("values", given, (index.n_states,))
+        numbers = as_floats("values", given, (space.n_states,))
     name = f"expected {mdp.sense}" if isinstance(mdp, MDP) else "value"
-    board = board_of(index)
+    board = board_of(space)
     if board is None:
-        return _in_a_row(index, numbers, name, ax)
+        return _in_a_row(space, numbers, name, ax)
     return _on_board(board, numbers, name, ax, low_is_good=name == "expected cost")
 
 
@@ -91,30 +92,34 @@ def occupancy(mdp: MDP | Space, occupancy: Any, *, ax: "Axes | None" = None) -> 
     >>> ring = lpmdp.envs.ring()
     >>> ax = lpmdp.plots.occupancy(ring, lpmdp.solve(ring).occupancy)
     """
-    index = canvas.checked_index(mdp)
-    visits = per_pair("occupancy", occupancy, index, missing=0.0)
-    return by_pair(index, board_of(index), visits, "occupancy", ax)
+    space = canvas.checked_space(mdp)
+    visits = per_pair("occupancy", occupancy, space, missing=0.0)
+    return by_pair(space, board_of(space), visits, "occupancy", ax)
 
 
 def by_pair(
-    index: Index, board: Board | None, amounts: Floats, name: str, ax: "Axes | None"
+    space: Space, board: Board | None, amounts: Floats, name: str, ax: "Axes | None"
 ) -> "Axes":
     """Bars stacked by action where they can be read, and otherwise each state's total."""
     if board is not None:
-        return _on_board(board, index.total(amounts), name, ax, counts=True)
-    crowded = index.n_states > canvas.MOST_NAMED_STATES or len(index.actions) > len(drawing.COLOURS)
+        return _on_board(board, space.total(amounts), name, ax, counts=True)
+    crowded = space.n_states > canvas.MOST_NAMED_STATES or len(space.action_labels) > len(
+        drawing.COLOURS
+    )
     if crowded or not np.isfinite(amounts).all():
-        return _in_a_row(index, index.total(amounts), name, ax)
+        return _in_a_row(space, space.total(amounts), name, ax)
     ax = drawing.axes(ax)
-    below = np.zeros(index.n_states)
+    below = np.zeros(space.n_states)
     bars = []
-    for action in range(len(index.actions)):
-        heights = index.total(amounts * (index.pair_action == action))
+    for action in range(len(space.action_labels)):
+        heights = space.total(amounts * (space.pair_actions == action))
         bars.append(ax.bar(range(len(below)), heights, bottom=below, color=drawing.colour(action)))
         below = below + heights
-    canvas.name_ticks(ax.xaxis, "state", index.states.labels)
+    canvas.name_ticks(ax.xaxis, "state", space.state_labels.labels)
     ax.set(ylabel=name, ylim=(0, 1.05 * below.max() or 1))
-    drawing.side_legend(ax, bars, [drawing.literal(action) for action in index.actions.labels])
+    drawing.side_legend(
+        ax, bars, [drawing.literal(action) for action in space.action_labels.labels]
+    )
     return ax
 
 
@@ -124,7 +129,7 @@ def _has_both_signs(numbers: Floats) -> bool:
     return bool((finite < -noise).any() and (finite > noise).any())
 
 
-def _in_a_row(index: Index, numbers: Floats, name: str, ax: "Axes | None") -> "Axes":
+def _in_a_row(space: Space, numbers: Floats, name: str, ax: "Axes | None") -> "Axes":
     ax = drawing.axes(ax)
     style = "o" if len(numbers) <= canvas.MOST_NAMED_STATES else "-"
     ax.plot(numbers, style, color=drawing.colour(0))
@@ -142,7 +147,7 @@ def _in_a_row(index: Index, numbers: Floats, name: str, ax: "Axes | None") -> "A
             texts.append(_INFINITIES[infinity])
     if texts:
         drawing.side_legend(ax, arrowheads, texts)
-    canvas.name_ticks(ax.xaxis, "state", index.states.labels)
+    canvas.name_ticks(ax.xaxis, "state", space.state_labels.labels)
     ax.set_ylabel(name)
     ax.grid(alpha=0.25)
     return ax
@@ -209,3 +214,85 @@ def _grey_infinities(ax: "Axes", board: Board, cells: Floats) -> None:
             patches.append(Patch(color=tint, label=_INFINITIES[infinity]))
     if patches:
         ax.legend(handles=patches, loc="lower left", bbox_to_anchor=(1, 1), frameon=False, ncols=2)
+
+
+_COLUMNS = {"state", "action", "taken", "low", "high", "margin"}
+_KINDS = {True: "taken by the policy", False: "not taken"}
+
+
+def sensitivity(ranges: "pd.DataFrame", *, most: int = 12, ax: "Axes | None" = None) -> "Axes":
+    """The tightest of the ranges that `lpmdp.sensitivity` found, as changes from each cost.
+
+    A bar covers the changes that leave the policy optimal, and the figure at its end is the cost at
+    which that stops. An arrowhead means that the range goes on.
+
+    Parameters
+    ----------
+    ranges : DataFrame
+        The result of `lpmdp.sensitivity`, or some of its rows.
+    most : int
+        How many pairs to draw.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    ModelError
+        If `ranges` is no such frame, or none of its ranges has an end.
+
+    Examples
+    --------
+    >>> ax = lpmdp.plots.sensitivity(lpmdp.sensitivity(lpmdp.envs.maintenance()))
+    """
+    from matplotlib.patches import Patch
+
+    columns = set(getattr(ranges, "columns", ()))
+    sense = "cost" if "cost" in columns else "reward"
+    if not columns >= {*_COLUMNS, sense}:
+        raise ModelError("plots.sensitivity draws the frame that lpmdp.sensitivity(mdp) returns.")
+    tightest = ranges[np.isfinite(ranges["margin"])].nsmallest(as_count("most", most), "margin")
+    if tightest.empty:
+        raise ModelError(f"No {sense} changes the policy, so there is no range to draw.")
+
+    ax = drawing.axes(ax, (7.6, 1.2 + 0.32 * len(tightest)))
+    reach = 1.4 * (tightest["margin"].max() or tightest[sense].abs().max() or 1.0)
+    names = []
+    for place, row in enumerate(tightest.to_dict("records")):
+        _draw_range(ax, place, row, row[sense], reach)
+        pair = f"{drawing.literal(row['state'], 20)}, {drawing.literal(row['action'], 20)}"
+        names.append(f"{pair} ({row[sense]:,.4g})")
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_yticks(range(len(names)), names)
+    ax.set(xlim=(-1.3 * reach, 1.3 * reach), ylim=(len(names) - 0.4, -0.6))
+    ax.set(xlabel=f"change in {sense} that leaves the policy optimal")
+    ax.set(ylabel=f"state, action ({sense})")
+    drawing.side_legend(ax, [Patch(color=_tint(taken)) for taken in _KINDS], [*_KINDS.values()])
+    return ax
+
+
+def _tint(taken: bool) -> str:
+    return drawing.colour(0 if taken else 4)
+
+
+def _draw_range(ax: "Axes", place: int, row: dict[Any, Any], cost: float, reach: float) -> None:
+    tint = _tint(row["taken"])
+    low = max(row["low"] - cost, -reach)
+    high = min(row["high"] - cost, reach)
+    ax.barh(place, high - low, 0.3, low, color=tint)
+    for change, end, outwards in ((low, row["low"], -1), (high, row["high"], 1)):
+        if abs(change) == reach:
+            ax.plot(change, place, "<" if outwards < 0 else ">", color=tint, markersize=10)
+            continue
+        ax.annotate(
+            f"{end:,.4g}",
+            (change, place),
+            (3 * outwards, 0),
+            textcoords="offset points",
+            ha="right" if outwards < 0 else "left",
+            va="center",
+            fontsize="small",
+            bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5},
+        )

@@ -4,15 +4,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lpmdp._util import drawing
-from lpmdp._util.arrays import Floats
-from lpmdp._util.errors import ModelError
-from lpmdp._util.tolerances import NEGLIGIBLE
+from lpmdp._base import drawing
+from lpmdp._base.arrays import Floats
+from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import NEGLIGIBLE
 from lpmdp.learners.history import Learned
-from lpmdp.model.layout import Grid
 from lpmdp.model.mdp import MDP
-from lpmdp.model.policy import Policy, choice_of
-from lpmdp.model.space import index_of
+from lpmdp.model.policy import Policy
+from lpmdp.model.space import Grid
 from lpmdp.plots import canvas
 from lpmdp.plots.boards import Board, board_of
 from lpmdp.plots.quantities import by_pair
@@ -93,17 +92,17 @@ def samples(learned: Learned, *, ax: "Axes | None" = None) -> "Axes":
     >>> ax = lpmdp.plots.samples(lpmdp.learn(lpmdp.envs.blackjack(), samples=20_000, rng=0))
     """
     _check_learned(learned)
-    index = index_of(learned.policy)
+    space = learned.policy.space
     if learned.observations is not None:
         counts = learned.observations.count
     elif learned.experience is not None:
-        counts = np.bincount(learned.experience.pairs, minlength=index.n_pairs)
+        counts = np.bincount(learned.experience.pairs, minlength=space.n_pairs)
     else:
         raise ModelError("This run kept neither observations nor experience, so it has no counts.")
-    board = board_of(index)
-    ax = by_pair(index, board, counts.astype(float), "samples", ax)
+    board = board_of(space)
+    ax = by_pair(space, board, counts.astype(float), "samples", ax)
     # In a grid world the action changes at nearly every cell, so a boundary would say nothing.
-    if board is not None and not isinstance(index.layout, Grid):
+    if board is not None and not isinstance(space.layout, Grid):
         _outline_actions(ax, board, learned.policy)
     return ax
 
@@ -121,7 +120,7 @@ def _denoised(curve: Floats) -> Floats:
 
 def _outline_actions(ax: "Axes", board: Board, policy: Policy) -> None:
     """A line along each edge between two cells whose actions differ."""
-    actions = canvas.on_board(board, index_of(policy).pair_action[choice_of(policy)])
+    actions = canvas.on_board(board, policy.space.pair_actions[policy.choice])
     tint = drawing.colour(1)
     # Beside an empty cell the difference is NaN, which is not above 0.
     rows, columns = np.nonzero(np.abs(np.diff(actions, axis=0)) > 0)

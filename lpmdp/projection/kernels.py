@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.jit import Indices, Rows, kernel
-from lpmdp._util.tolerances import EPSILON, FEASIBLE, HALF_THE_DIGITS, SIX_DIGITS, TINY
+from lpmdp._base.arrays import Floats
+from lpmdp._base.jit import Indices, Rows, kernel
+from lpmdp._base.tolerances import EPSILON, FEASIBLE, HALF_THE_DIGITS, SIX_DIGITS, TINY
 
 _FLAT = 0.0001  # a search along a line ends where this share of the first slope is left
 _ROUGH = 0.01  # of the residual may be left by a direction, while the support still moves

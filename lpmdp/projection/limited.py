@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, typical_size
-from lpmdp._util.errors import ModelError
-from lpmdp._util.tolerances import FEASIBLE, NEGLIGIBLE, TINY, rounding_error
+from lpmdp._base.arrays import Floats, typical_size
+from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import FEASIBLE, NEGLIGIBLE, TINY, rounding_error
 from lpmdp.exact.advantages import advantages
 from lpmdp.exact.chain import Chain
 from lpmdp.model.constraint import Limits

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from lpmdp._util.arrays import Floats, Sparse
-from lpmdp._util.errors import ModelError, as_finite, check_choice
-from lpmdp._util.tolerances import ACCURATE
+from lpmdp._base.arrays import Floats, Sparse
+from lpmdp._base.errors import ModelError, as_finite, check_choice
+from lpmdp._base.tolerances import ACCURATE
 from lpmdp.exact.constrained import Discounted, constrained_optimum, require_feasible
 from lpmdp.model.constraint import Constraint, as_limits
 from lpmdp.model.graph import require_bounded
 from lpmdp.model.lp import PerState, as_weights
-from lpmdp.model.mdp import MDP, check_model, dynamics_of
+from lpmdp.model.mdp import MDP, check_model
 from lpmdp.projection.flow import FlowProjection
 from lpmdp.projection.limited import LimitedProjection
 
@@ -63,17 +63,17 @@ class FlowPolytope:
         self._mdp = mdp
         self._limits = as_limits(mdp, constraints)
         from_start = self._limits and weights is None
-        self._weights = mdp.start.copy() if from_start else as_weights(mdp, weights)
-        self._flow = FlowProjection(dynamics_of(mdp), self._weights, linear_solver)
+        self.weights = mdp.start.copy() if from_start else as_weights(mdp, weights)
+        self._flow = FlowProjection(mdp.dynamics, self.weights, linear_solver)
         self._projection: FlowProjection | LimitedProjection = self._flow
         if self._limits:
-            require_feasible(Discounted(mdp, start=self._weights), self._limits)
+            require_feasible(Discounted(mdp, start=self.weights), self._limits)
             self._projection = LimitedProjection(self._flow, self._limits)
 
     @property
     def dimension(self) -> int:
         """The number of pairs."""
-        return dynamics_of(self._mdp).n_pairs
+        return self._mdp.dynamics.n_pairs
 
     @property
     def linear_solver(self) -> str:
@@ -90,16 +90,16 @@ class FlowPolytope:
 
     def inequalities(self) -> tuple[Sparse, Floats]:
         """The polytope as Hx ≤ b, with H sparse: the flow both ways, x ≥ 0, then any limits."""
-        flow = dynamics_of(self._mdp).flow_columns().T
+        flow = self._mdp.dynamics.flow_columns().T
         rows = [flow, -flow, -sparse.eye_array(self.dimension)]
-        bounds = [self._weights, -self._weights, np.zeros(self.dimension)]
+        bounds = [self.weights, -self.weights, np.zeros(self.dimension)]
         if self._limits:
             rows.append(sparse.csr_array(self._limits.rows))
             bounds.append(self._limits.bounds)
         return sparse.vstack(rows, format="csr"), np.concatenate(bounds)
 
     def _best_occupancy(self, costs: Floats) -> Floats:
-        criterion = Discounted(self._mdp, start=self._weights)
+        criterion = Discounted(self._mdp, start=self.weights)
         if self._limits:
             return constrained_optimum(criterion, costs, self._limits, ACCURATE).occupancy
         choice, _ = criterion.best(costs, 0.0)
@@ -118,8 +118,3 @@ class FlowPolytope:
 
     def __repr__(self) -> str:
         return f"FlowPolytope({self.dimension:,} pairs, linear_solver={self.linear_solver!r})"
-
-
-def weights_of(polytope: FlowPolytope) -> Floats:
-    """ξ, the inflow to each state."""
-    return polytope._weights

@@ -9,7 +9,6 @@ from .complexity import iterations_needed as iterations_needed
 from .complexity import sample_complexity as sample_complexity
 from .diagnostics import fit_rate as fit_rate
 from .diagnostics import fit_tail as fit_tail
-from .intersection import Intersection as Intersection
 from .markov import lock_in_probability as lock_in_probability
 from .markov import markov_noise as markov_noise
 from .markov import two_timescale as two_timescale
@@ -32,6 +31,7 @@ from .schedules import StagedSteps as StagedSteps
 from .sets import Ball as Ball
 from .sets import Box as Box
 from .sets import ConvexSet as ConvexSet
+from .sets import Intersection as Intersection
 from .sets import Simplex as Simplex
 from .sharp import sharpness as sharpness
 from .steps import check_steps as check_steps

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.errors import ModelError, as_count, as_finite, as_number
+from lpmdp._base.arrays import Floats
+from lpmdp._base.errors import ModelError, as_count, as_finite, as_number
 from lpmdp.sa.schedules import Schedule, step_size, step_sizes
 from lpmdp.sa.steps import check_steps, decay_of, squares_from
 

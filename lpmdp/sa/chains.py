@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Bools, Floats, Ints, first
-from lpmdp._util.errors import ModelError, as_finite
-from lpmdp._util.tolerances import is_feasible, is_zero
+from lpmdp._base.arrays import Bools, Floats, Ints, first
+from lpmdp._base.errors import ModelError, as_finite
+from lpmdp._base.tolerances import is_feasible, is_zero
 
 
 def stationary_law(transitions: ArrayLike) -> Floats:

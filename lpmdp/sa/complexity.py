@@ -6,12 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from lpmdp._util.errors import ModelError, as_count, as_number
-from lpmdp._util.tolerances import are_equal
+from lpmdp._base.errors import ModelError, as_count, as_number
+from lpmdp._base.tolerances import are_equal
 from lpmdp.sa.results import LARGEST_COUNT, IterationsNeeded, SampleComplexity, log_total
-from lpmdp.sa.schedules import Schedule, step_size, step_sizes
+from lpmdp.sa.schedules import Schedule, partial_sum, step_size, step_sizes
 from lpmdp.sa.steps import check_steps, squares_from
-from lpmdp.sa.sums import partial_sum
 
 _LATEST_START = 1e150  # beyond it the square of a step 1/n leaves the range of floating point
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats
-from lpmdp._util.errors import ModelError, as_finite, as_number
+from lpmdp._base.arrays import Floats
+from lpmdp._base.errors import ModelError, as_finite, as_number
 from lpmdp.sa.results import Rate, Tail
 
 

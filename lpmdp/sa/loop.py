@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lpmdp._util.arrays import Floats, Ints
-from lpmdp._util.errors import ModelError, as_count, as_floats
+from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.errors import ModelError, as_count, as_floats
 from lpmdp.sa.results import Result
 
 Record: TypeAlias = int | Sequence[int] | Ints

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats, Rng
-from lpmdp._util.errors import ModelError, as_count, as_generator, as_number, warn
+from lpmdp._base.arrays import Floats, Rng
+from lpmdp._base.errors import ModelError, as_count, as_generator, as_number, warn
 from lpmdp.sa.loop import Record, returned, run
 from lpmdp.sa.results import Probability, Result, TwoTimescaleResult
 from lpmdp.sa.schedules import Schedule, step_size

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Floats, Ints, Rng
-from lpmdp._util.errors import ModelError, as_count, as_generator, as_number
-from lpmdp._util.tolerances import SIX_DIGITS, is_feasible
+from lpmdp._base.arrays import Floats, Ints, Rng
+from lpmdp._base.errors import ModelError, as_count, as_generator, as_number
+from lpmdp._base.tolerances import SIX_DIGITS, is_feasible
 from lpmdp.sa.loop import Record, returned, run
 from lpmdp.sa.results import Result
 from lpmdp.sa.schedules import Schedule, step_size

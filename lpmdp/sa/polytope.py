@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Bools, Floats, ReadOnlyArrays
-from lpmdp._util.errors import ModelError, as_finite, warn
-from lpmdp._util.programs import Answer, Program
-from lpmdp._util.simplex import Status
-from lpmdp._util.tolerances import NEGLIGIBLE, is_feasible, rounding_error
+from lpmdp._base.arrays import Bools, Floats, ReadOnlyArrays
+from lpmdp._base.errors import ModelError, as_finite, warn
+from lpmdp._base.tolerances import NEGLIGIBLE, is_feasible, rounding_error
+from lpmdp.linalg.programs import Answer, Program
+from lpmdp.linalg.simplex import Status
 from lpmdp.sa.sets import as_points, lengths_of
 
 _MOST_PASSES = 5  # each gains about twelve digits

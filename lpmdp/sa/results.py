@@ -1,13 +1,14 @@
 """What the methods return: the paths of runs, and the figures worked out from them."""
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
-from lpmdp._util.arrays import Bools, Floats, Ints, ReadOnlyArrays
-from lpmdp._util.display import html_card
+from lpmdp._base import results
+from lpmdp._base.arrays import Bools, Floats, Ints
+from lpmdp._base.display import html_card
+from lpmdp._base.results import Share, along
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
 LARGEST_COUNT = 1e300  # a count of iterations beyond this is reported as inf
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(ReadOnlyArrays):
+class Result(results.Result, kind="sa result"):
     """The end and the path of one run or many.
 
     Attributes
@@ -46,7 +46,7 @@ class Result(ReadOnlyArrays):
     """
 
     x: Floats
-    times: Ints
+    times: Annotated[Ints, along(None)]
     path: Floats
     diverged: Bools
     projections: Ints
@@ -87,8 +87,7 @@ class Result(ReadOnlyArrays):
         return html_card(type(self).__name__, facts, header, rows, self.diverged.size)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TwoTimescaleResult(Result):
+class TwoTimescaleResult(Result, kind="sa two-timescale result"):
     """The result of `two_timescale`: a `Result` for the slow iterate, with the fast one beside it.
 
     Attributes
@@ -116,8 +115,7 @@ class TwoTimescaleResult(Result):
         return {"x": self.path, "w": self.w_path}
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Tail(ReadOnlyArrays):
+class Tail(results.Result, kind="sa tail"):
     """The result of `fit_tail`: the distribution of error / step.
 
     Attributes
@@ -142,22 +140,12 @@ class Tail(ReadOnlyArrays):
     low: float
     high: float
     at_zero: float
-    levels: Floats
-    survival: Floats
+    levels: Annotated[Floats, along("levels")]
+    survival: Annotated[Floats, along("levels")]
 
     def to_frame(self) -> "pd.DataFrame":
         """The tail as a table: a row for each `level`, with the share above it as `survival`."""
         return _frame({"level": self.levels, "survival": self.survival})
-
-    def _facts(self) -> dict[str, float]:
-        return {"rate": self.rate, "low": self.low, "high": self.high, "at_zero": self.at_zero}
-
-    def __repr__(self) -> str:
-        facts = ", ".join(f"{name}={value:.4g}" for name, value in self._facts().items())
-        return f"Tail({facts})"
-
-    def _repr_html_(self) -> str:
-        return html_card("Tail of error / step", self._facts())
 
 
 # The results below are a few numbers each. They are named tuples, so that they unpack.
@@ -219,9 +207,9 @@ class Probability(NamedTuple):
     >>> estimate, low, high = sa.Probability(0.5, 0.4, 0.6)
     """
 
-    estimate: float
-    low: float
-    high: float
+    estimate: Share
+    low: Share
+    high: Share
 
     def to_frame(self) -> "pd.DataFrame":
         """The figures as a table of one row."""

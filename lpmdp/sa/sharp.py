@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpmdp._util.arrays import Bools, Floats
-from lpmdp._util.errors import ModelError, as_finite
-from lpmdp._util.tolerances import is_zero, rounding_error
+from lpmdp._base.arrays import Bools, Floats
+from lpmdp._base.errors import ModelError, as_finite
+from lpmdp._base.tolerances import is_zero, rounding_error
 from lpmdp.sa.polytope import Polytope
 from lpmdp.sa.sets import Box, Simplex
 

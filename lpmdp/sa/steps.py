@@ -11,9 +11,9 @@ from lpmdp.sa.schedules import (
     PowerSteps,
     Schedule,
     StagedSteps,
+    endless_sum,
     step_sizes,
 )
-from lpmdp.sa.sums import endless_sum
 
 
 class Decay(NamedTuple):

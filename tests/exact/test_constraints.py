@@ -8,7 +8,7 @@ from hypothesis import given, settings
 import lpmdp
 from benchmarks.models import garnet
 from lpmdp import Constraint, ModelError
-from lpmdp._util.progress import progress_bar
+from lpmdp._base.display import progress_bar
 from tests.support import model_of, random_arrays, seeds
 
 RING = lpmdp.envs.ring()

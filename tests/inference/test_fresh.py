@@ -7,8 +7,6 @@ import lpmdp
 from lpmdp.inference.advantages import Advantages
 from lpmdp.inference.fresh import PLANNED_BLOCKS, FreshTest
 from lpmdp.inference.intervals import Assumptions
-from lpmdp.model.mdp import dynamics_of
-from lpmdp.model.policy import choice_of
 from tests.support import brute_force, model_of, random_arrays
 
 DISCOUNT = 0.7
@@ -26,7 +24,7 @@ def sample(seen, means, counts, rng):
 def begun(mdp, seen, stated, risk, samples, rng):
     """A test of the policy that fits the observations, and that policy."""
     policy = lpmdp.fit(mdp, seen).policy
-    advantages = Advantages(dynamics_of(mdp), choice_of(policy))
+    advantages = Advantages(mdp.dynamics, policy.choice)
     test = FreshTest(mdp, seen, advantages, Assumptions(0.95, *STATED[stated]), risk, rng)
     test.begin(rng.dirichlet(np.full(len(mdp.pairs), 5)), samples)
     return test, policy
@@ -45,7 +43,7 @@ def test_the_bound_is_the_manuals_formula(stated):
     blocks = 5
     pairs, costs = sample(seen, means, blocks * test.block, rng)
 
-    own = choice_of(policy)
+    own = policy.choice
     flow = np.repeat(np.eye(4), 2, axis=0) - DISCOUNT * rows.reshape(8, 4)
     k = np.eye(8) - flow @ np.linalg.solve(flow[own], np.eye(8)[own])
     squares = np.bincount(pairs, (costs - earlier[pairs]) ** 2)

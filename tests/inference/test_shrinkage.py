@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import lpmdp
-from lpmdp.inference.estimates import estimates_of
-from lpmdp.inference.shrinkage import DECIDING, posterior_means
+from lpmdp.inference.belief import DECIDING, believe, posterior_means
 
 
 def squared_errors(truth, errors):
@@ -53,4 +52,4 @@ def test_equal_samples_borrow_noise_from_the_other_pairs():
     seen = lpmdp.Observations(ring)
     seen.add([1] * 3, ["clockwise"] * 3, [2, 2, 2])
     seen.add([2] * 3, ["clockwise"] * 3, [0, 5, 10])
-    assert (estimates_of(seen).errors > 0.5).all()
+    assert (believe(seen).sd > 0.5).all()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import lpmdp
 from lpmdp import Constraint, ModelError
-from lpmdp.learners.setting import make_task
+from lpmdp.learners.learn import make_task
 from tests.support import model_of, random_arrays
 
 RING = lpmdp.envs.ring()

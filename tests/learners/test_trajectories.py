@@ -10,7 +10,6 @@ from lpmdp.learners.off_policy import METHODS, gradient_td_updates
 from lpmdp.learners.q_learning import q_updates
 from lpmdp.learners.trajectory import Steps
 from lpmdp.learners.two_timescale import track
-from lpmdp.model.mdp import dynamics_of
 from tests.support import model_of, random_arrays
 
 RING = lpmdp.envs.ring()
@@ -35,7 +34,7 @@ def test_critic_and_actor_by_hand():
         q, np.array([0.5, 0.5, 0.25, 0.75]), FIRST_PAIR, 0.9, one_step(1), np.array([0.5])
     )
     assert q == pytest.approx([1, 2 + 0.5 * (3 + 0.9 * 5 - 2), 8, 4])
-    moved = actor_update(dynamics_of(RING), np.zeros(6), np.array([1.0, -1, 0, 0, -50, 50]), 0.5)
+    moved = actor_update(RING.dynamics, np.zeros(6), np.array([1.0, -1, 0, 0, -50, 50]), 0.5)
     assert moved.tolist() == [-1, 0, 0, 0, 0, -10]
 
 

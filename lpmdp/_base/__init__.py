@@ -1,0 +1,1 @@
+"""Errors, tolerances, results, displays, compilation and threads. They know nothing of MDPs."""

@@ -1,0 +1,61 @@
+"""What all the pictures share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lpmdp._base.arrays import Floats
+from lpmdp._base.display import short
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 4.0)) -> "Axes":
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def literal(label: object, width: int = 28) -> str:
+    """A user's label as plain text: Matplotlib reads $…$ as a formula."""
+    if isinstance(label, tuple):
+        label = tuple(label)  # a named tuple's names would take all the room
+    return short(label, width).replace("$", r"\$")
+
+
+def side_legend(
+    ax: "Axes", handles: Sequence[Any], labels: Sequence[str], title: str | None = None
+) -> None:
+    """A legend to the right of the axes, where it hides nothing."""
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+    ax.legend(handles, labels, title=title, frameon=False, **place)
+
+
+def zero_floor(ax: "Axes", curves: Sequence[Floats]) -> float:
+    """Make the axes log-log. A log axis has no 0, so zeros get a marked line below all else."""
+    values = np.concatenate(curves)
+    positive = values[(values > 0) & np.isfinite(values)]
+    floor = float(positive.min() / 3) if len(positive) else 1.0
+    ax.set(xscale="log", yscale="log")
+    ax.grid(alpha=0.25)
+    if (values == 0).any():
+        ax.axhline(floor, color="0.4", linewidth=0.8, linestyle=":")
+        place = ax.get_yaxis_transform()
+        ax.annotate(
+            "exactly 0", (0.01, floor), (0, -11), place, "offset points", color="0.3", fontsize=8
+        )
+        ax.set_ylim(floor / 2.5, (positive.max() if len(positive) else 10.0) * 2)
+    if not len(positive):
+        ax.tick_params(axis="y", which="both", left=False, labelleft=False)
+    return floor

@@ -1,0 +1,46 @@
+"""The one way in which kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from lpmdp._base.arrays import Floats, Ints, Sparse
+
+Indices = NDArray[np.uint32]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use, and keep the result on disk where that is possible.
+
+    A cached kernel does not notice edits to a callee in another file, so kernels that call each
+    other share a file. They take arrays, numbers and module-level NamedTuples, and return a number
+    or nothing: anything else misses the cache or can crash the process on Ctrl-C.
+    """
+    try:
+        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # no writable cache folder
+        return cast(_Function, numba.njit(**_OPTIONS)(function))
+
+
+def unsigned(indices: Ints) -> Indices:
+    """Unsigned indices spare Numba its check for negative ones."""
+    return indices.astype(np.int32, copy=False).view(np.uint32)
+
+
+class Rows(NamedTuple):
+    """A CSR matrix as kernels take it."""
+
+    start: Indices
+    column: Indices
+    value: Floats
+
+
+def rows_of(matrix: Sparse) -> Rows:
+    return Rows(unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data)

@@ -1,1 +1,0 @@
-"""Models from arrays, tables, functions and graphs, and saved files."""

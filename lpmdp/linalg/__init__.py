@@ -1,0 +1,1 @@
+"""Sparse solves, elimination and small linear programs. They know nothing of MDPs."""

@@ -1,0 +1,322 @@
+"""Saved spaces, models, policies and observations.
+
+Compiled loops check no bounds, so nothing is put together before it has passed the checks that a
+builder would make.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
+from lpmdp._base.errors import as_number
+from lpmdp._base.tolerances import SIX_DIGITS
+from lpmdp.data.observations import Observations, Tally, observations_from
+from lpmdp.model.constraint import Constraint
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.inputs import as_costs, as_distribution, as_measures
+from lpmdp.model.labels import Labels
+from lpmdp.model.mdp import MDP, Sense, known_costs
+from lpmdp.model.outcomes import ENDS, CostLaw, Outcomes
+from lpmdp.model.policy import Policy, policy_of
+from lpmdp.model.probabilities import as_rows, checked_rows
+from lpmdp.model.space import NO_ACTION, CardTable, Grid, Layout, Space
+from lpmdp.saved.parts import (
+    ANYTHING,
+    NUMBER,
+    SENSE,
+    TEXT,
+    Kind,
+    Parts,
+    by_name,
+    flags,
+    floats,
+    ints,
+    of,
+    on_space,
+    optional,
+    require,
+    several,
+)
+
+
+def _space_parts(space: Space) -> Parts:
+    return {
+        "states": space.state_labels.labels,
+        "actions": space.action_labels.labels,
+        "first_pair": space.first_pair,
+        "pair_action": space.pair_actions,
+        "terminal": space.terminal,
+        "layout": space.layout,
+    }
+
+
+def _space(
+    states: Any,
+    actions: Any,
+    first_pair: Ints,
+    pair_action: Ints,
+    terminal: Bools,
+    layout: Layout | None,
+) -> Space:
+    n_states = len(terminal)
+    require(len(states) == n_states == len(first_pair) - 1 > 0, "the states are miscounted")
+    require(_divides(first_pair, len(pair_action), least=1), "the pairs are miscounted")
+    require(_are_within(pair_action, NO_ACTION, len(actions)), "a pair has an unknown action")
+    ascends = pair_action[1:] > pair_action[:-1]
+    ascends[first_pair[1:-1] - 1] = True
+    require(ascends.all(), "a state's actions are out of order")
+    if isinstance(layout, Grid):
+        cells = sum(map(len, layout.cells))
+        is_even = len(set(map(len, layout.cells))) == 1
+        require(is_even and cells == n_states, "the grid does not fit the states")
+    space = Space(
+        _labels("state", states),
+        _labels("action", actions),
+        first_pair.astype(np.int64, copy=False),
+        pair_action.astype(np.int32, copy=False),
+        terminal,
+        layout,
+    )
+    return space
+
+
+def _labels(kind: str, labels: Any) -> Labels:
+    if isinstance(labels, range):
+        require(labels == range(len(labels)) and len(labels) < 2**31, f"the {kind}s are {labels}")
+    return Labels.checked(kind, labels, len(labels))
+
+
+def _divides(starts: Ints, total: int, least: int) -> bool:
+    """Whether these starts cut `total` entries into runs of at least `least`."""
+    fits = _are_within(starts, 0, total + 1) and starts[0] == 0 and starts[-1] == total
+    return bool(fits and (np.diff(starts) >= least).all())
+
+
+def _are_within(positions: Ints, low: Any, stop: Any) -> bool:
+    return bool(((positions >= low) & (positions < stop)).all())
+
+
+def check_choices(space: Space, choices: Ints) -> None:
+    """Each state's chosen pair must be one of its own."""
+    is_own = _are_within(choices, space.first_pair[:-1], space.first_pair[1:])
+    require(is_own, "a policy takes an action that its state lacks")
+
+
+def check_positions(positions: Ints, low: int, stop: int, what: str) -> None:
+    require(_are_within(positions, low, stop), f"a step has an unknown {what}")
+
+
+def _model_parts(mdp: MDP) -> Parts:
+    dynamics = mdp.given
+    law = mdp.law
+    return {
+        "space": mdp.space,
+        "sense": mdp.sense,
+        "discount": mdp.discount,
+        "start": mdp.start,
+        "transitions": dynamics.transitions,
+        "ending": dynamics.ending,
+        "costs": None if mdp.costs is None else known_costs(mdp, "save"),
+        "terminal_costs": dynamics.terminal_costs,
+        "measures": dict(mdp.measures),
+        "outcomes": law.outcomes,
+        "arrivals": law.arrivals,
+        "noise_sd": law.noise_sd,
+    }
+
+
+def _model(
+    space: Space,
+    sense: Sense,
+    discount: float,
+    start: Floats,
+    transitions: Sparse,
+    ending: Floats,
+    costs: Floats | None,
+    terminal_costs: Floats | None,
+    measures: dict[str, Floats],
+    outcomes: Outcomes | None,
+    arrivals: Outcomes | None,
+    noise_sd: float,
+) -> MDP:
+
+    def name(pair: int) -> str:
+        return space.name_pairs([pair])
+
+    shape = (space.n_pairs, space.n_states)
+    require(transitions.shape == shape, "the transitions do not fit the pairs and states")
+    transitions, ending = checked_rows(as_rows(transitions), ending, name)
+    require((ending[space.spread(space.terminal)] == 1).all(), "a terminal state leads on")
+    if terminal_costs is not None:
+        require(np.isfinite(terminal_costs).all(), "a terminal value is not finite")
+        require(not terminal_costs[~space.terminal].any(), "a live state has a terminal value")
+    discount = as_number("discount", discount, 0, 1, "[]")
+    dynamics = Dynamics(
+        transitions, space.first_pair, ending, space.terminal, discount, terminal_costs
+    )
+    if costs is not None:
+        costs = as_costs("cost", costs, name)
+        is_worth = np.array_equal(costs, dynamics.with_terminal_costs(costs))
+        require(is_worth, "a terminal state's costs are not its value")
+    if outcomes is not None:
+        _check_outcomes(outcomes, space, least=1)
+        _check_agreement(outcomes, dynamics, costs)
+    if arrivals is not None:
+        _check_outcomes(arrivals, space, least=0)
+        _check_arrivals(arrivals, outcomes, ending)
+    law = CostLaw(outcomes, as_number("noise_sd", noise_sd, 0, np.inf, "[)"), arrivals)
+    start = as_distribution("start", start, space.state_labels)
+    return MDP(space, sense, start, dynamics, costs, law, as_measures(measures, space))
+
+
+def _outcomes(first: Ints, probability: Floats, next_state: Ints, cost: Floats) -> Outcomes:
+    require(((probability > 0) & (probability <= 1)).all(), "an outcome has no probability")
+    require(np.isfinite(cost).all(), "an outcome's cost is not finite")
+    require(_are_within(next_state, ENDS, 2**31), "an outcome has an unknown state")
+    return Outcomes(first, probability, next_state.astype(np.int32, copy=False), cost)
+
+
+def _check_outcomes(outcomes: Outcomes, space: Space, least: int) -> None:
+    is_cut = len(outcomes.first) == space.n_pairs + 1
+    require(is_cut and _divides(outcomes.first, len(outcomes.cost), least), "outcomes are missing")
+    require((outcomes.next_state < space.n_states).all(), "an outcome has an unknown state")
+
+
+def _check_agreement(outcomes: Outcomes, dynamics: Dynamics, costs: Floats | None) -> None:
+    """Samples are drawn from the outcomes, so they must be those of the model that is solved."""
+    transitions, ending = outcomes.merged(dynamics.n_states)
+    moves_alike = abs(transitions - dynamics.transitions).max() <= SIX_DIGITS
+    ends_alike = np.abs(ending - dynamics.ending).max() <= SIX_DIGITS
+    require(moves_alike and ends_alike, "the outcomes are not those of the transitions")
+    size = outcomes.mean(np.abs(outcomes.cost))
+    miss = np.inf if costs is None else np.abs(outcomes.mean(outcomes.cost) - costs)
+    require((miss <= SIX_DIGITS * size).all(), "the outcomes' costs do not have the model's means")
+
+
+def _check_arrivals(arrivals: Outcomes, outcomes: Outcomes | None, ending: Floats) -> None:
+    chances = np.bincount(arrivals.pair, arrivals.probability, minlength=len(ending))
+    add_up = (np.abs(chances - ending) <= SIX_DIGITS) | (chances == 0)
+    require(add_up.all(), "the ways of ending do not add up to the chances of ending")
+    if outcomes is not None:
+        same = np.array_equal(outcomes.pair[outcomes.next_state == ENDS], arrivals.pair)
+        require(same, "the ways of ending are not those of the outcomes")
+
+
+def _policy_parts(policy: Policy) -> Parts:
+    return {
+        "space": policy.space,
+        "choice": policy.choice,
+        "mixed": policy.mixed,
+        "otherwise": policy.otherwise,
+    }
+
+
+def _policy(space: Space, choice: Ints, mixed: Floats | None, otherwise: int) -> Policy:
+    check_choices(space, choice)
+    require(NO_ACTION <= otherwise < len(space.action_labels), "a policy has an unknown action")
+    if mixed is not None:
+        is_whole = (mixed >= 0).all() and (np.abs(space.total(mixed) - 1) <= SIX_DIGITS).all()
+        require(is_whole and mixed[choice].all(), "a policy's probabilities do not sum to 1")
+    return policy_of(space, choice, mixed, otherwise)
+
+
+GRID = Kind("grid", Grid, {"cells": several(TEXT), "moves": several(several(of(int), 2))})
+CARD_TABLE = Kind("card table", CardTable, {})
+SPACE = Kind(
+    "space",
+    Space,
+    {
+        "states": of(tuple, list, range),
+        "actions": of(tuple, list, range),
+        "first_pair": ints(None),
+        "pair_action": ints(None),
+        "terminal": flags(None),
+        "layout": optional(of(Grid, CardTable)),
+    },
+    _space_parts,
+    _space,
+)
+OUTCOMES = Kind(
+    "outcomes",
+    Outcomes,
+    {
+        "first": ints(None),
+        "probability": floats("outcomes"),
+        "next_state": ints("outcomes"),
+        "cost": floats("outcomes"),
+    },
+    put_together=_outcomes,
+)
+MODEL = Kind(
+    "model",
+    MDP,
+    {
+        "space": on_space(Space),
+        "sense": SENSE,
+        "discount": NUMBER,
+        "start": floats("states"),
+        "transitions": of(sparse.csr_array),
+        "ending": floats("pairs"),
+        "costs": optional(floats("pairs")),
+        "terminal_costs": optional(floats("states")),
+        "measures": by_name(floats("pairs")),
+        "outcomes": optional(of(Outcomes)),
+        "arrivals": optional(of(Outcomes)),
+        "noise_sd": NUMBER,
+    },
+    _model_parts,
+    _model,
+)
+POLICY = Kind(
+    "policy",
+    Policy,
+    {
+        "space": on_space(Space),
+        "choice": ints("states"),
+        "mixed": optional(floats("pairs")),
+        "otherwise": of(int, np.integer),
+    },
+    _policy_parts,
+    _policy,
+)
+CONSTRAINT = Kind(
+    "constraint",
+    Constraint,
+    {
+        "usage": of(str, np.ndarray),
+        "at_most": optional(NUMBER),
+        "at_least": optional(NUMBER),
+        "name": ANYTHING,
+    },
+)
+
+
+def _observation_parts(observations: Observations) -> Parts:
+    return {"mdp": observations.mdp, **observations.tally._asdict()}
+
+
+def _observations(
+    mdp: MDP, count: Ints, mean: Floats, squares: Floats, lowest: Floats, highest: Floats
+) -> Observations:
+    require((count >= 0).all() and np.isfinite(mean).all(), "a count or a mean is impossible")
+    require(not (squares < 0).any(), "a variance is negative")
+    require((lowest <= highest)[count > 0].all(), "a lowest value is above the highest")
+    return observations_from(mdp, Tally(count, mean, squares, lowest, highest))
+
+
+OBSERVATIONS = Kind(
+    "observations",
+    Observations,
+    {
+        "mdp": on_space(MDP),
+        "count": ints("pairs"),
+        "mean": floats("pairs"),
+        "squares": floats("pairs"),
+        "lowest": floats("pairs"),
+        "highest": floats("pairs"),
+    },
+    _observation_parts,
+    _observations,
+)

@@ -1,1 +1,0 @@
-"""Runs of many learners or experiments: `compare` and `reproduce`."""

@@ -1,0 +1,73 @@
+"""The one way in for every reader: a frame, a workbook or a text file becomes a `Table`."""
+
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lpmdp._base.errors import ModelError, Option, check_choice
+from lpmdp.tables.delimited import text_table
+from lpmdp.tables.headers import Schema
+from lpmdp.tables.sheets import FilePath, Table, existing_file, file_kind
+from lpmdp.tables.workbooks import workbook_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_SAMPLED = 20
+
+
+def open_table(
+    source: "FilePath | pd.DataFrame",
+    schema: Schema,
+    sheet: int | str | None = None,
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+) -> Table:
+    if decimal is not None:
+        check_choice("decimal", decimal, (".", ","))
+    if not isinstance(source, str | PathLike):
+        return _frame_table(source, schema, decimal)
+
+    file = existing_file(source)
+    kind = file_kind(file)
+    if kind == "workbook":
+        return workbook_table(file, schema, 0 if sheet is None else sheet, decimal)
+    if kind == "saved":
+        raise ModelError(
+            f"{file.name} is an archive, not a table. Unpack it or, if lpmdp saved it, use load."
+        )
+    if sheet not in (None, 0):
+        raise ModelError(f"{file.name} is text, with no sheets; leave out ", Option("sheet"), ".")
+    return text_table(file, schema, encoding, decimal)
+
+
+def _frame_table(frame: Any, schema: Schema, decimal: str | None) -> Table:
+    if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
+        raise ModelError(f"Expected a path or a pandas DataFrame, not {type(frame).__name__}.")
+    row_names = frame.index
+    levels = [name for name in row_names.names if name is not None and name not in frame.columns]
+    with_roles = [name for name in levels if schema.likeness([str(name)])[0]]
+    if with_roles:
+        frame = frame.reset_index(with_roles)
+    elif row_names.nlevels == 1 and len(frame) == frame.shape[1] and row_names.isin(frame).all():
+        frame = frame.rename_axis("from").reset_index()  # a matrix of states by states
+
+    schema = schema.for_labels(list(frame.columns))
+    sample = frame.head(_ROWS_SAMPLED).to_numpy(dtype=object)
+    header = schema.header(list(frame.columns), sample, "The frame")
+    filled = frame.notna().to_numpy()
+    unused = [position for position in header.unused if filled[:, position].any()]
+    chosen = frame.iloc[:, list(header.roles)].set_axis(list(header.roles.values()), axis=1)
+    chosen = chosen.set_axis(range(len(chosen)))
+    if not filled.all():
+        chosen = chosen[np.any(filled, axis=1)]
+    return Table(
+        chosen,
+        header,
+        unused,
+        locate=lambda row: f"row {row_names[row]}",
+        from_file=False,
+        decimal=decimal,
+        point_is_decimal=True,
+    )
