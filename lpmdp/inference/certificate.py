@@ -1,21 +1,25 @@
-"""Bounds on a policy's regret that hold with a stated confidence."""
+"""Bounds on a policy's regret that hold with a stated confidence.
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+Intervals for the costs go in, and a bound on the regret comes out. docs/certificates.md has the
+proof.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import chdtrc, ndtr
 
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.display import html_card
 from lpmdp._base.errors import Option, warn
 from lpmdp._base.results import Result, Share, Size
-from lpmdp.data.observations import Observations, Tally, check_observations
+from lpmdp.data.observations import Observations, check_observations
 from lpmdp.exact.chain import Chain
+from lpmdp.exact.evaluation import from_start
+from lpmdp.exact.optimise import NoOptimum, exact_optimum
 from lpmdp.inference.advantages import Advantages
-from lpmdp.inference.bounds import interval_bound, value_bound
-from lpmdp.inference.intervals import Assumptions, Intervals
+from lpmdp.inference.intervals import Assumptions, Intervals, sign_of_other_noise
 from lpmdp.model.graph import reachable_pairs
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy, PolicyLike, as_policy
@@ -24,52 +28,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-_FALSE_ALARMS = 0.01  # for each of the three tests of skew
-_FEWEST_TO_TELL = 15  # ten samples of even a wild distribution often look Gaussian
-# A mean is near enough Gaussian, whatever the noise, once no one sample holds this share of the
-# root sum of squares. For a rare cost, that is once it has been seen 25 times.
-_NEGLIGIBLE_SAMPLE = 0.2
-_LEAN_SD = 0.65  # with Gaussian noise, the lean's standard deviation stays under this at any count
-_LEAN_TAIL = 1.8  # and it passes z of those with a chance under exp(-1.8z), for z > 2
+# Rows of K are dense. They are found a block at a time, and only so many of them.
+_BLOCK_ENTRIES = 250_000
+_MOST_ENTRIES = 30_000_000
+_ROW_ACCURACY = 1e-4
+_WORTH_THE_WORK = 0.9  # of the bound in hand
 
-
-def sign_of_other_noise(observations: Observations, pairs: Ints) -> str:
-    """Words for what in these pairs' samples casts doubt on Gaussian noise, if anything does."""
-    space = observations.mdp.space
-    tally = observations.tally
-    pairs = pairs[tally.count[pairs] > 1]
-    is_equal = tally.lowest[pairs] == tally.highest[pairs]
-    if is_equal.any():
-        return f"the samples are all equal for {space.name_pairs(pairs[is_equal], 2)}"
-    pairs = pairs[tally.squares[pairs] > 0]
-    skewed = _most_skewed(Tally._make(column[pairs] for column in tally))
-    if skewed is not None:
-        return f"the samples are skewed, most of all for {space.name_pairs([pairs[skewed]])}"
-    few = pairs[tally.count[pairs] < _FEWEST_TO_TELL]
-    if len(few):
-        return f"under {_FEWEST_TO_TELL} samples cannot show that, for {space.name_pairs(few, 2)}"
-    return ""
-
-
-def _most_skewed(tally: Tally) -> int | None:
-    """The position of the most skewed pair, if the skew matters and chance does not explain it.
-
-    A pair's lean is how much farther its samples reach above their mean than below, in standard
-    deviations. The tests find a lean that the pairs share, leans either way, and one great lean.
-    """
-    above = tally.highest - tally.mean
-    below = tally.mean - tally.lowest
-    at_risk = np.maximum(above, below) > _NEGLIGIBLE_SAMPLE * np.sqrt(tally.squares)
-    if not at_risk.any():
-        return None
-    scores = (above - below) / np.sqrt(tally.squares / (tally.count - 1)) / _LEAN_SD
-    shared = 2 * ndtr(-abs(scores.sum()) / np.sqrt(len(scores)))
-    scattered = chdtrc(len(scores), np.sum(scores**2))
-    alone = len(scores) * np.exp(-_LEAN_TAIL * np.abs(scores).max())
-    if min(shared, scattered, alone) > _FALSE_ALARMS:
-        return None
-    return int(np.argmax(at_risk * np.abs(scores)))
-
+# From the norms of some pairs' rows, and those pairs, to how far their advantages may be too high.
+Margins: TypeAlias = Callable[[Floats, Ints], Floats]
 
 LOOPS = (
     "The regret has no bound: at discount 1, either the policy never ends or the observations "
@@ -193,7 +159,7 @@ def certify(
     check_observations(mdp, observations)
     mdp = mdp.without_costs()
     assumptions = Assumptions(confidence, value_range, noise_sd)
-    certificate = assess(mdp, as_policy(mdp, policy), observations, assumptions).certificate
+    certificate = prove(mdp, as_policy(mdp, policy), observations, assumptions).certificate
     if is_spoilt_by_loops(certificate):
         warn(LOOPS)
     warn_if_doubtful(certificate)
@@ -215,14 +181,12 @@ def warn_if_doubtful(certificate: Certificate) -> None:
         )
 
 
-class Assessment(NamedTuple):
+class Proof(NamedTuple):
     certificate: Certificate
     parts: Callable[[], Floats]  # each pair's part in the bound
 
 
-def assess(
-    mdp: MDP, policy: Policy, observations: Observations, assumptions: Assumptions
-) -> Assessment:
+def prove(mdp: MDP, policy: Policy, observations: Observations, assumptions: Assumptions) -> Proof:
     """The certificate that the observations give, without its warnings."""
     dynamics = mdp.dynamics
     centre, radius = assumptions.intervals(observations)
@@ -248,7 +212,10 @@ def assess(
         unbounded=tuple(map(mdp.space.pair_labels, np.flatnonzero(unbounded).tolist())),
         warning=warning,
     )
-    return Assessment(certificate, parts)
+    return Proof(certificate, parts)
+
+
+assess = prove
 
 
 def _least_bound(
@@ -256,12 +223,132 @@ def _least_bound(
 ) -> tuple[float, Callable[[], Floats]]:
     dynamics = mdp.dynamics
     chain = Chain(dynamics, policy.probabilities)
-    bound = value_bound(mdp, chain, intervals)
+    bound = _value_bound(mdp, chain, intervals)
     if policy.mixed is None and chain.is_finite:
         advantages = Advantages(dynamics, policy.choice)
-        sharper = interval_bound(mdp, advantages, intervals, to_beat=bound.value)
+        sharper = _interval_bound(mdp, advantages, intervals, to_beat=bound.value)
         if sharper.value < bound.value:
             bound = sharper
     if np.isinf(bound.value):
         return np.inf, intervals.radius.copy
     return bound.value, lambda: intervals.radius * bound.leverage()
+
+
+class Bound(NamedTuple):
+    value: float
+    leverage: Callable[[], Floats]  # how much the value grows with each pair's radius
+
+
+def best_case(mdp: MDP, costs: Floats) -> tuple[float, Callable[[], Floats]]:
+    """A lower bound on the optimum for these costs, and a way to the occupancy that attains it."""
+    dynamics = mdp.dynamics
+    try:
+        best = exact_optimum(mdp, costs)
+    except NoOptimum:
+        return -np.inf, lambda: np.zeros(len(costs))
+
+    def occupancy() -> Floats:
+        return Chain(dynamics, dynamics.indicator(best.choice)).occupancy(mdp.start)
+
+    return from_start(mdp, best.values) - best.bound, occupancy
+
+
+def _value_bound(mdp: MDP, chain: Chain, intervals: Intervals) -> Bound:
+    """The policy at its worst, less the optimum at its best. It is loose, but suits any policy."""
+    best, rival = best_case(mdp, intervals.centre - intervals.radius)
+    worst = from_start(mdp, chain.values(intervals.centre + intervals.radius))
+    if not np.isfinite(worst):
+        return Bound(np.inf, rival)
+    return Bound(
+        worst - best, lambda: rival() + np.nan_to_num(chain.occupancy(mdp.start), posinf=0.0)
+    )
+
+
+def _interval_bound(
+    mdp: MDP, advantages: Advantages, intervals: Intervals, to_beat: float
+) -> Bound:
+    """The `advantage_bound` in which each advantage may be wrong by ``|K|`` times the radii.
+
+    Errors on the pairs that two policies both go on to use cancel inside K, which often makes this
+    far sharper than bounding their values apart.
+    """
+    norms = RowNorms(advantages, intervals.radius[None], power=1)
+    gaps = advantages.of(intervals.centre)
+    value, rival = advantage_bound(mdp, gaps, norms, lambda found, _: found[0], to_beat)
+
+    def leverage() -> Floats:
+        visits = rival()
+        visits[advantages.choice] = 0.0
+        used = np.argsort(-visits, kind="stable")[: np.count_nonzero(visits)]
+        for pairs in norms.blocks(used[: norms.most_rows]):
+            rows, _ = advantages.rows(pairs, _ROW_ACCURACY)
+            visits[advantages.choice] += np.abs(rows) @ visits[pairs]
+        return visits
+
+    return Bound(value, leverage)
+
+
+class RowNorms:
+    """Upper bounds on (Σᵢ |Kⱼᵢ·sᵢ|ᵖ)^(1/p), for pairs j and each vector s among `sizes`."""
+
+    def __init__(self, advantages: Advantages, sizes: Floats, power: int):
+        self.advantages = advantages
+        self._sizes = sizes
+        self._power = power
+        self._totals = np.array([advantages.chain.values(size) for size in sizes])
+        states = len(advantages.choice)
+        self.block_rows = max(_BLOCK_ENTRIES // states, 1)
+        self.most_rows = max(_MOST_ENTRIES // states, 1)
+
+    def blocks(self, pairs: Ints) -> Iterator[Ints]:
+        for begin in range(0, len(pairs), self.block_rows):
+            yield pairs[begin : begin + self.block_rows]
+
+    def loose(self) -> Floats:
+        """For every pair at once, as if nothing cancelled after the first step."""
+        delayed = self.advantages.most_delayed(self._totals.T).T
+        norms: Floats = self._sizes + self._sizes[:, self.advantages.own] + delayed
+        return norms
+
+    def sharp(self, pairs: Ints) -> Floats:
+        """For a block of pairs that the policy does not take, from their rows."""
+        rows, left_out = self.advantages.rows(pairs, _ROW_ACCURACY)
+        powers = self._sizes[:, self.advantages.choice] ** self._power @ np.abs(rows) ** self._power
+        powers += self._sizes[:, pairs] ** self._power
+        norms: Floats = powers ** (1 / self._power) + self._totals @ np.abs(left_out)
+        return norms
+
+
+def advantage_bound(
+    mdp: MDP, gaps: Floats, norms: RowNorms, margins: Margins, to_beat: float
+) -> tuple[float, Callable[[], Floats]]:
+    """The most that any policy gains if each advantage is its gap less its margin, and its visits.
+
+    Every margin starts loose. The lowest advantages are then sharpened first, for as long as the
+    allowance of work lasts, unless a sample of them shows no hope of getting under `to_beat`.
+    """
+    choice = norms.advantages.choice
+    margin = margins(norms.loose(), np.arange(len(gaps)))
+    margin[choice] = 0.0  # the policy's own advantages are exactly 0
+    doubted = np.flatnonzero(margin > 0)
+    if len(doubted) > norms.block_rows:  # pass over those that are plainly worse as it is
+        doubted = doubted[gaps[doubted] < 2 * margin[doubted]]
+    doubted = doubted[np.argsort((gaps - margin)[doubted], kind="stable")][: norms.most_rows]
+
+    def sharpened(pairs: Ints) -> Floats:
+        return np.minimum(margins(norms.sharp(pairs), pairs), margin[pairs])
+
+    if len(doubted) > norms.block_rows and (gaps < margin).any():
+        sample = doubted[:: -(-len(doubted) // norms.block_rows)]
+        hoped = margin.copy()
+        hoped[doubted] *= np.quantile(sharpened(sample) / margin[sample], 0.1)
+        if -best_case(mdp, gaps - hoped)[0] > _WORTH_THE_WORK * to_beat:
+            doubted = doubted[:0]
+    for pairs in norms.blocks(doubted):
+        if (gaps >= margin).all():
+            break
+        margin[pairs] = sharpened(pairs)
+    if (gaps >= margin).all():
+        return 0.0, lambda: np.zeros(len(gaps))
+    lowest, rival = best_case(mdp, gaps - margin)
+    return -lowest, rival

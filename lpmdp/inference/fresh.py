@@ -14,7 +14,7 @@ from lpmdp._base.tolerances import TINY
 from lpmdp.data.observations import Observations, Tally, mean_costs
 from lpmdp.inference.advantages import Advantages, random_signs
 from lpmdp.inference.belief import believe
-from lpmdp.inference.bounds import RowNorms, advantage_bound, best_case
+from lpmdp.inference.certificate import RowNorms, advantage_bound, best_case
 from lpmdp.inference.focus import apportion, even_shares, with_even_share
 from lpmdp.inference.intervals import Assumptions
 from lpmdp.model.graph import reachable_pairs

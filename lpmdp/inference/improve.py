@@ -9,9 +9,8 @@ from lpmdp._base.display import html_card, progress_bar
 from lpmdp._base.errors import ModelError, Option, as_generator, as_number
 from lpmdp._base.results import ByState, Result, Share, along
 from lpmdp.data.experience import Experience
-from lpmdp.inference.cautious import ShrunkenModel
+from lpmdp.inference.cautious import FOLDS, FoldedLog, Measured, ShrunkenModel
 from lpmdp.inference.counts import check_steps
-from lpmdp.inference.cross_fitting import FOLDS, FoldedLog, Measured
 from lpmdp.model.mdp import Sense, signed
 from lpmdp.model.policy import Policy, policy_of
 from lpmdp.model.space import Space

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import chdtrc, ndtr
 
-from lpmdp._base.arrays import Floats, first
+from lpmdp._base.arrays import Floats, Ints, first
 from lpmdp._base.errors import ModelError, Option, as_finite, as_number
 from lpmdp._base.tolerances import TINY
 from lpmdp.data.observations import Observations, Tally, as_range, mean_costs
@@ -19,6 +20,14 @@ from lpmdp.model.mdp import MDP, signed
 
 # The bets of the Bernstein bound. One of them is within a factor √2 of the best for any variance.
 _BETS = 0.8 * 0.5 ** np.arange(16)
+
+_FALSE_ALARMS = 0.01  # for each of the three tests of skew
+_FEWEST_TO_TELL = 15  # ten samples of even a wild distribution often look Gaussian
+# A mean is near enough Gaussian, whatever the noise, once no one sample holds this share of the
+# root sum of squares. For a rare cost, that is once it has been seen 25 times.
+_NEGLIGIBLE_SAMPLE = 0.2
+_LEAN_SD = 0.65  # with Gaussian noise, the lean's standard deviation stays under this at any count
+_LEAN_TAIL = 1.8  # and it passes z of those with a chance under exp(-1.8z), for z > 2
 
 
 class Intervals(NamedTuple):
@@ -152,3 +161,41 @@ def _bernstein(count: Floats, squares: Floats, risk: float) -> Floats:
         gain = np.maximum(count * (bet - psi * radius), np.sqrt(TINY))
         radius = np.minimum(radius, (level + psi * squares) / gain)
     return radius
+
+
+def sign_of_other_noise(observations: Observations, pairs: Ints) -> str:
+    """Words for what in these pairs' samples casts doubt on Gaussian noise, if anything does."""
+    space = observations.mdp.space
+    tally = observations.tally
+    pairs = pairs[tally.count[pairs] > 1]
+    is_equal = tally.lowest[pairs] == tally.highest[pairs]
+    if is_equal.any():
+        return f"the samples are all equal for {space.name_pairs(pairs[is_equal], 2)}"
+    pairs = pairs[tally.squares[pairs] > 0]
+    skewed = _most_skewed(Tally._make(column[pairs] for column in tally))
+    if skewed is not None:
+        return f"the samples are skewed, most of all for {space.name_pairs([pairs[skewed]])}"
+    few = pairs[tally.count[pairs] < _FEWEST_TO_TELL]
+    if len(few):
+        return f"under {_FEWEST_TO_TELL} samples cannot show that, for {space.name_pairs(few, 2)}"
+    return ""
+
+
+def _most_skewed(tally: Tally) -> int | None:
+    """The position of the most skewed pair, if the skew matters and chance does not explain it.
+
+    A pair's lean is how much farther its samples reach above their mean than below, in standard
+    deviations. The tests find a lean that the pairs share, leans either way, and one great lean.
+    """
+    above = tally.highest - tally.mean
+    below = tally.mean - tally.lowest
+    at_risk = np.maximum(above, below) > _NEGLIGIBLE_SAMPLE * np.sqrt(tally.squares)
+    if not at_risk.any():
+        return None
+    scores = (above - below) / np.sqrt(tally.squares / (tally.count - 1)) / _LEAN_SD
+    shared = 2 * ndtr(-abs(scores.sum()) / np.sqrt(len(scores)))
+    scattered = chdtrc(len(scores), np.sum(scores**2))
+    alone = len(scores) * np.exp(-_LEAN_TAIL * np.abs(scores).max())
+    if min(shared, scattered, alone) > _FALSE_ALARMS:
+        return None
+    return int(np.argmax(at_risk * np.abs(scores)))

@@ -16,8 +16,8 @@ from lpmdp.inference.belief import believe
 from lpmdp.inference.certificate import (
     LOOPS,
     Certificate,
-    assess,
     is_spoilt_by_loops,
+    prove,
     warn_if_doubtful,
 )
 from lpmdp.inference.focus import Focus, apportion, even_shares, rough_optimum
@@ -216,21 +216,21 @@ class _Run:
         self._even = even_shares(task.mdp)
         self._fitted = policy_of(task.mdp, exact_optimum(task.mdp, self._even).choice)
         self._round = Round(np.zeros(0, dtype=np.int64))
-        self._assess()
+        self._prove()
 
-    def _assess(self) -> None:
+    def _prove(self) -> None:
         """Fit a policy to all the samples, and bound its regret as `certify` would."""
         mdp = self._task.mdp
         seen = self._task.observations
         # Rough estimates can make a loop look as if it paid. The last policy then stands.
         with suppress(NoOptimum):
             self._fitted = policy_of(mdp, exact_optimum(mdp, mean_costs(seen)).choice)
-        self._assessment = assess(mdp, self._fitted, seen, self._assumptions)
+        self._proof = prove(mdp, self._fitted, seen, self._assumptions)
 
     @property
     def certificate(self) -> Certificate:
         """The better of the two proofs. Both hold at all times, so neither goes stale."""
-        certificate = self._assessment.certificate
+        certificate = self._proof.certificate
         return replace(
             certificate,
             regret_bound=min(certificate.regret_bound, self._tests.bound),
@@ -251,9 +251,9 @@ class _Run:
             return False
         if len(batch.pairs):
             self._tests.end_round(to_beat=self.certificate.regret_bound)
-            grown = self.certificate.samples / max(self._assessment.certificate.samples, 1)
+            grown = self.certificate.samples / max(self._proof.certificate.samples, 1)
             if not self._tests.is_drawing or grown > _GROWTH_IN_TEST or not task.remaining:
-                self._assess()
+                self._prove()
         is_proved = self.certificate.regret_bound <= tolerance
         if not is_proved and not task.remaining:
             self._warn_of_spent_budget()
@@ -270,7 +270,7 @@ class _Run:
         if missing.any():
             return apportion(missing.astype(float), min(int(missing.sum()), remaining))
         size = max(int(_GROWTH * taken.sum()), int(is_live.sum()))
-        parts = self._assessment.parts()
+        parts = self._proof.parts()
         shares = parts / parts.sum() + _EVEN_SHARE * self._even if parts.any() else self._even
         return apportion(shares, min(size, remaining))
 
@@ -289,7 +289,7 @@ class _Run:
         )
 
     def policy(self) -> Policy:
-        is_fresh = self._tests.bound < self._assessment.certificate.regret_bound
+        is_fresh = self._tests.bound < self._proof.certificate.regret_bound
         return self._tests.proved if is_fresh and self._tests.proved is not None else self._fitted
 
     def details(self) -> dict[str, float]:

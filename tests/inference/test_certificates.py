@@ -4,7 +4,7 @@ from hypothesis import given
 
 import lpmdp
 from lpmdp import Adaptive, ModelError
-from lpmdp.inference import bounds, intervals
+from lpmdp.inference import certificate, intervals
 from tests.support import mean_by_pair, model_of, noisy, random_arrays, seeds
 
 RING = lpmdp.envs.ring()
@@ -79,9 +79,9 @@ def test_blocks_and_the_looser_bound(monkeypatch):
     seen = lpmdp.learn(RING, "plug-in", samples=600, rng=0).observations
     bound = lambda: lpmdp.certify(RING, lpmdp.solve(RING).policy, seen, noise_sd=1).regret_bound  # noqa: E731
     whole = bound()
-    monkeypatch.setattr(bounds, "_BLOCK_ENTRIES", 1)
+    monkeypatch.setattr(certificate, "_BLOCK_ENTRIES", 1)
     assert bound() == pytest.approx(whole)
-    monkeypatch.setattr(bounds, "_MOST_ENTRIES", 1)
+    monkeypatch.setattr(certificate, "_MOST_ENTRIES", 1)
     assert 0 < whole < bound() < np.inf
 
 
