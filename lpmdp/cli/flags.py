@@ -1,13 +1,54 @@
-"""The library's messages name Python arguments. Here the same mends are flags."""
+"""The flags that commands share, and the library's arguments spelt as flags in its messages."""
 
+import math
 import shlex
-from argparse import Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from typing import Any
 
 from lpmdp._base.errors import Option
 
 _RENAMED = {"columns": "column", "measures": "measure", "rng": "seed", "n_jobs": "jobs"}
+
+
+def add_seed(command: ArgumentParser) -> None:
+    command.add_argument("--seed", type=count, help="the same seed gives the same result")
+
+
+def add_jobs(command: ArgumentParser) -> None:
+    command.add_argument("--jobs", type=int, help="worker processes; default: all cores")
+
+
+def add_repeatable(group: Any, flag: str, metavar: str, purpose: str, kind: Any = str) -> None:
+    group.add_argument(flag, action="append", default=[], type=kind, metavar=metavar, help=purpose)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def count(text: str) -> int:
+    number = _number(text)
+    if number < 0 or not number.is_integer():
+        raise ArgumentTypeError(f"{text!r} is not a whole number such as 500 or 2e6")
+    return int(text) if text.isdigit() else int(number)
+
+
+def name_and_role(text: str) -> tuple[str, str]:
+    name, equals, role = text.rpartition("=")
+    if not equals:
+        raise ArgumentTypeError(f"write {text!r} as NAME=ROLE, such as from=state")
+    return name, role
+
+
+def name_and_number(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    if not name or not math.isfinite(_number(value)):
+        raise ArgumentTypeError(f"write {text!r} as a name, = and a number, as in x=2.5")
+    return name, float(value)
 
 
 def as_flag(options: Namespace, option: Option) -> str:

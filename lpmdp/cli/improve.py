@@ -1,15 +1,46 @@
 """`lpmdp improve`: a recommendation from a log of steps."""
 
-from argparse import Namespace
+from __future__ import annotations
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 import lpmdp
-from lpmdp.cli.inputs import reading_of
-from lpmdp.cli.report import Report, check_outputs, printed, write_output
+from lpmdp.cli.flags import (
+    add_seed,
+)
+from lpmdp.cli.inputs import (
+    add_reading,
+    reading_of,
+)
+from lpmdp.cli.report import (
+    Report,
+    add_output,
+    check_outputs,
+    printed,
+    write_output,
+)
 
 _FACTS = ("sense", "estimate", "interval", "current", "current_interval", "confidence", "changed")
 
 
-def run(options: Namespace) -> Report:
+def improve_flags(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("log", metavar="LOG", help="a CSV file or a workbook, with a row for each step")
+    add("--discount", type=float, required=True, help="from 0 to 1")
+    add("--confidence", type=float, default=0.95, help="default: 0.95")
+    add_seed(command)
+    add_output(command, "the recommended changes")
+    add = add_reading(command).add_argument
+    add("--sort", action="store_true", help="put the rows in order of episode and step")
+    add("--skip-missing", action="store_true", help="cut episodes where a step or value is missing")
+    add(
+        "--cut-short",
+        action=BooleanOptionalAction,
+        help="whether episodes stop only because the record does",
+    )
+
+
+def improve(options: Namespace) -> Report:
     check_outputs(options)
     steps = lpmdp.read_experience(
         options.log,

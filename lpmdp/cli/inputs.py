@@ -1,28 +1,61 @@
-"""From the flags to a model, its states and its limits."""
+"""The flags that name a model or describe a table, and what they stand for."""
+
+from __future__ import annotations
 
 import re
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import lpmdp
 from lpmdp._base.errors import ModelError, nearest, warn
-from lpmdp.model.constraint import Constraint
-from lpmdp.model.mdp import MDP
-from lpmdp.tables.cells import matching
-from lpmdp.tables.models import read_table
-from lpmdp.tables.sheets import file_kind
+from lpmdp.cli.flags import (
+    add_repeatable,
+    name_and_number,
+    name_and_role,
+)
 
 _DRAWS = 2_000_000
 _LIVE_STEPS = 100_000  # Gymnasium takes some thousands a second, and our own sampling millions
 
 
+def add_model(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL", help="a built-in name (ring), a Gymnasium id, or a file")
+    add("--discount", type=float, help="from 0 to 1; a CSV file or a workbook needs it")
+    add("--start", metavar="STATE", help="the state in which episodes begin")
+
+    table = add_reading(command)
+    add_repeatable(table, "--terminal", "STATE", "a state that ends episodes")
+    add_repeatable(
+        table, "--worth", "STATE=VALUE", "a terminal state and its value", name_and_number
+    )
+    table.add_argument("--sense", choices=("cost", "reward"), help="if there is neither column")
+
+    limits = command.add_argument_group("other quantities than the cost")
+    add_repeatable(limits, "--measure", "COLUMN", "report the policy's expected total of this")
+    add_repeatable(limits, "--at-most", "COLUMN=VALUE", "an upper limit on that", name_and_number)
+    add_repeatable(limits, "--at-least", "COLUMN=VALUE", "a lower limit on that", name_and_number)
+
+
+def add_reading(command: ArgumentParser) -> Any:
+    group = command.add_argument_group("reading CSV files and workbooks")
+    group.add_argument("--sheet", help="a sheet's name, or its position from 0")
+    add_repeatable(group, "--column", "NAME=ROLE", "a column's role: from=state", name_and_role)
+    add_repeatable(group, "--ignore", "COLUMN", "leave a column out, with no warning")
+    group.add_argument("--encoding", default="utf-8", help="default: utf-8")
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="if it is ambiguous")
+    return group
+
+
 def is_table(name: str) -> bool:
+    from lpmdp.tables.sources import file_kind
+
     return Path(name).is_file() and file_kind(name) != "saved"
 
 
-def model_of(options: Namespace, usual_discount: float | None = None) -> MDP:
+def model_of(options: Namespace, usual_discount: float | None = None) -> lpmdp.MDP:
     """The model that MODEL names. A table has `usual_discount` if the flags give none."""
     if is_table(options.model):
         mdp = _table_model(options, usual_discount)
@@ -65,8 +98,10 @@ def reading_of(options: Namespace, roles: Iterable[tuple[str, str]]) -> dict[str
     return {"columns": columns, "encoding": options.encoding, "decimal": options.decimal}
 
 
-def states_named(mdp: MDP, names: list[str]) -> list[Any]:
+def states_named(mdp: lpmdp.MDP, names: list[str]) -> list[Any]:
     """The labels that some text on the command line stands for."""
+    from lpmdp.tables.cells import matching
+
     states = mdp.space.state_labels
     labels = []
     for name, position in zip(names, matching(states, names), strict=True):
@@ -81,18 +116,22 @@ def measures_of(options: Namespace) -> list[str]:
     return list(dict.fromkeys(options.measure + limited))
 
 
-def constraints_of(options: Namespace) -> list[Constraint]:
+def constraints_of(options: Namespace) -> list[lpmdp.Constraint]:
     """One for each measure that has limits. Of two limits on the same side, the tighter holds."""
     constraints = []
     for name in measures_of(options):
         highs = [limit for limited, limit in options.at_most if limited == name]
         lows = [limit for limited, limit in options.at_least if limited == name]
         if highs or lows:
-            constraints.append(Constraint(name, min(highs, default=None), max(lows, default=None)))
+            constraints.append(
+                lpmdp.Constraint(name, min(highs, default=None), max(lows, default=None))
+            )
     return constraints
 
 
-def _table_model(options: Namespace, usual_discount: float | None) -> MDP:
+def _table_model(options: Namespace, usual_discount: float | None) -> lpmdp.MDP:
+    from lpmdp.tables.models import read_table
+
     discount = usual_discount if options.discount is None else options.discount
     if discount is None:
         raise ModelError(
@@ -124,16 +163,16 @@ def _check_table_flags(options: Namespace) -> None:
         warn(f"{options.model} is no table, so --column, --ignore and --sheet play no part.")
 
 
-def _whole_model(name: str) -> MDP:
+def _whole_model(name: str) -> lpmdp.MDP:
     """A saved or built-in model, or that of a Gymnasium id."""
     built_in = name.lower().replace("-", "_")
     if Path(name).is_file():
         saved = lpmdp.load(name)
-        if not isinstance(saved, MDP):
+        if not isinstance(saved, lpmdp.MDP):
             raise ModelError(f"{name} holds a {type(saved).__name__}; give a saved model.")
         return saved
     if built_in in lpmdp.envs.__all__:
-        mdp: MDP = getattr(lpmdp.envs, built_in)()
+        mdp: lpmdp.MDP = getattr(lpmdp.envs, built_in)()
         return mdp
     if _is_gymnasium_id(name):
         return lpmdp.from_gymnasium(name)

@@ -1,17 +1,19 @@
 """What a command prints and writes."""
 
+from __future__ import annotations
+
 import json
 import math
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lpmdp._base.errors import ModelError
-from lpmdp.model.mdp import MDP
-from lpmdp.tables.output import check_table_name, check_writable, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from lpmdp import MDP
 
 _ROWS_PRINTED = 50
 _NAME_WIDTH = 15
@@ -38,8 +40,14 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def add_output(command: ArgumentParser, what: str) -> None:
+    command.add_argument("--output", metavar="FILE", help=f"write {what} as .csv or .xlsx")
+
+
 def check_outputs(options: Namespace) -> None:
     """Refuse files that cannot be written before the work is done, and not after."""
+    from lpmdp.tables.output import check_table_name, check_writable
+
     taken = [getattr(options, name, None) for name in ("model", "log")]
     for flag in ("output", "plot"):
         path = getattr(options, flag, None)
@@ -58,7 +66,9 @@ def _same_file(one: str, other: str) -> bool:
     return paths[0].samefile(paths[1]) if all(map(Path.exists, paths)) else paths[0] == paths[1]
 
 
-def write_output(options: Namespace, table: "pd.DataFrame") -> None:
+def write_output(options: Namespace, table: pd.DataFrame) -> None:
+    from lpmdp.tables.output import write_table
+
     if options.output is not None:
         write_table(table, options.output)
 
@@ -67,7 +77,7 @@ def policy_report(
     options: Namespace,
     mdp: MDP,
     facts: dict[str, Any],
-    table: "pd.DataFrame",
+    table: pd.DataFrame,
     board: str | None = None,
 ) -> Report:
     """The model, the facts and the policy, whose table is written to --output.
@@ -99,7 +109,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
     return [f"{title:{width}} {_cell(fact)}" for title, fact in shown.items()]
 
 
-def printed(table: "pd.DataFrame") -> str:
+def printed(table: pd.DataFrame) -> str:
     """The top of a table. Each cell becomes text by itself, so a blank changes no other."""
     top = table[:_ROWS_PRINTED]
     cells = top.astype(object).where(top.notna(), "").map(_cell).rename(columns=_cell)

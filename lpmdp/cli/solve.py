@@ -1,6 +1,8 @@
 """`lpmdp solve`: the best policy, for one of five questions."""
 
-from argparse import Namespace
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from typing import Any
 
@@ -8,8 +10,14 @@ import numpy as np
 
 import lpmdp
 from lpmdp._base.errors import ModelError, Option, warn, worded
-from lpmdp.cli.flags import as_flag
+from lpmdp.cli.flags import (
+    add_repeatable,
+    as_flag,
+    count,
+    name_and_role,
+)
 from lpmdp.cli.inputs import (
+    add_model,
     constraints_of,
     is_table,
     measures_of,
@@ -17,18 +25,52 @@ from lpmdp.cli.inputs import (
     reading_of,
     states_named,
 )
-from lpmdp.cli.report import Report, check_outputs, policy_report, printed
-from lpmdp.data.observations import Observations
-from lpmdp.exact.evaluation import from_start
-from lpmdp.model.mdp import MDP
-from lpmdp.plots.boards import board_text
+from lpmdp.cli.report import (
+    Report,
+    add_output,
+    check_outputs,
+    policy_report,
+    printed,
+)
 
 _WITH_LOG = ("unseen", "value_range", "noise_sd", "skip_missing", "log_sheet", "log_column")
 _WITH_REACH = ("avoid", "minimise")
 _PROVED = "The policy is proved optimal."
 
 
-def run(options: Namespace) -> Report:
+def solve_flags(command: ArgumentParser) -> None:
+    add_model(command)
+    add_output(command, "the policy")
+    question = command.add_argument_group("the question (one of these)")
+    one_of = question.add_mutually_exclusive_group()
+    add = one_of.add_argument
+    add(
+        "--method",
+        default="auto",
+        help="value-iteration, policy-iteration, modified-policy-iteration or lp",
+    )
+    add("--average", action="store_true", help="optimise the long-run average per step")
+    add("--horizon", type=count, help="optimise over this many periods")
+    add_repeatable(one_of, "--reach", "STATE", "find the best chance of ever arriving there")
+    add("--log", metavar="FILE", help="estimate the costs from this log, and certify the policy")
+
+    reaching = command.add_argument_group("with --reach")
+    add_repeatable(reaching, "--avoid", "STATE", "a state that must not be met on the way")
+    reaching.add_argument("--minimise", "--minimize", action="store_true", help="the worst chance")
+
+    logged = command.add_argument_group("with --log")
+    add = logged.add_argument
+    add("--unseen", metavar="avoid|VALUE", help="what to do about pairs that the log lacks")
+    add("--confidence", type=float, default=0.95, help="default: 0.95")
+    add("--value-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="limits on any value")
+    add("--noise-sd", type=float, help="the noise's standard deviation")
+    add("--suggest", type=count, default=100, metavar="N", help="samples to plan; default: 100")
+    add("--skip-missing", action="store_true", help="leave out rows whose value is blank or n/a")
+    add("--log-sheet", metavar="SHEET", help="the log's sheet, in a workbook")
+    add_repeatable(logged, "--log-column", "NAME=ROLE", "as --column, for the log", name_and_role)
+
+
+def solve(options: Namespace) -> Report:
     _check_flags(options)
     check_outputs(options)
     needs_no_discount = options.average or options.reach or options.horizon is not None
@@ -55,7 +97,7 @@ def _check_flags(options: Namespace) -> None:
         raise ModelError("The bound from --log holds only without limits; leave them out.")
 
 
-def _solution(options: Namespace, mdp: MDP) -> Any:
+def _solution(options: Namespace, mdp: lpmdp.MDP) -> Any:
     if options.reach:
         return lpmdp.solve_reachability(
             mdp,
@@ -74,7 +116,9 @@ def _solution(options: Namespace, mdp: MDP) -> Any:
     return lpmdp.solve(mdp, options.method, constraints=constraints_of(options))
 
 
-def _report(options: Namespace, mdp: MDP, solution: Any, facts: dict[str, Any]) -> Report:
+def _report(options: Namespace, mdp: lpmdp.MDP, solution: Any, facts: dict[str, Any]) -> Report:
+    from lpmdp.plots.boards import board_text
+
     usage = {name: _usage(options, mdp, solution, name) for name in measures_of(options)}
     if usage:
         facts["usage"] = usage
@@ -85,13 +129,15 @@ def _report(options: Namespace, mdp: MDP, solution: Any, facts: dict[str, Any]) 
     return policy_report(options, mdp, facts, solution.to_frame(), board)
 
 
-def _usage(options: Namespace, mdp: MDP, solution: Any, measure: str) -> float:
+def _usage(options: Namespace, mdp: lpmdp.MDP, solution: Any, measure: str) -> float:
     """A measure's expected amount from the start, counted as the objective is."""
+    from lpmdp.exact.evaluation import from_start
+
     evaluate = lpmdp.evaluate_average if options.average else lpmdp.evaluate
     return from_start(mdp, evaluate(mdp, solution.policy, measure=measure))
 
 
-def _from_log(options: Namespace, mdp: MDP) -> Report:
+def _from_log(options: Namespace, mdp: lpmdp.MDP) -> Report:
     value_range = options.value_range and tuple(options.value_range)
     unseen = options.unseen
     with suppress(TypeError, ValueError):
@@ -119,7 +165,7 @@ def _from_log(options: Namespace, mdp: MDP) -> Report:
     return Report(data, "\n\n".join(paragraphs))
 
 
-def _observations(options: Namespace, mdp: MDP, value_range: Any) -> Observations:
+def _observations(options: Namespace, mdp: lpmdp.MDP, value_range: Any) -> lpmdp.Observations:
     """--column and --sheet describe the model if it is a table, but for its costs or rewards."""
     roles = options.column
     sheet = options.sheet

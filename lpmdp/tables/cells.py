@@ -14,7 +14,7 @@ import numpy as np
 from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp._base.errors import ModelError, Option
 from lpmdp.model.labels import Labels, all_integers, natural_order, plain
-from lpmdp.tables.sheets import Table
+from lpmdp.tables.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +26,28 @@ _WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0+)?")
 _ALL_WHOLE = re.compile(rf"(?:{_WHOLE.pattern}\0)*+")
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True)
 _FLAGS |= dict.fromkeys(["false", "f", "no", "n", "0", ""], False)
+MISSING = ("", "n/a", "N/A", "#N/A", "NA", "NaN", "nan", "null", "NULL", "None")
+
+_ANY_CASE_MISSING = frozenset(map(str.casefold, MISSING))
+_CURRENCY = re.compile(r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪₫฿₱₦₴]")
+_MONEY = re.compile(
+    rf"(?P<sign>[+-]?) ?(?:{_CURRENCY.pattern}) ?(?P<after>[^%]+)"
+    rf"|(?P<before>[^%]+?) ?(?:{_CURRENCY.pattern})"
+)
+_BARE = re.compile(r"-?[0-9]{1,99}(?:\.[0-9]{1,99})?")  # most cells, which need no further look
+_FRACTION = re.compile(r"([+-]?\d+) ?[/⁄] ?(\d+)")
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}%?")  # 1,200 is 1200 or 1.2
+_NUMBERS = {
+    point: re.compile(
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)([{point}]\d*)?([eE][+-]?\d+)?%?"
+    )
+    for point, group in (".,", ",.")
+}
+# Unicode's own normal form would go too far: it makes 102 of 10².
+_PLAIN = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | str.maketrans("−￥￡", "-¥£")
+_COUNT = re.compile(r"[-+\d]\d*[.,]?\d*([eE][-+]?\d+)?")
+_CELLS_JUDGED = 500
+_LONGEST_NUMBER = 400  # characters
 
 
 def distinct_cells(table: Table, role: str) -> tuple[Ints, list[Any]]:
@@ -164,30 +186,6 @@ def flag_cells(table: Table, role: str) -> Bools:
         )
     chosen: Bools = np.array([*flags, False])[codes]
     return chosen
-
-
-MISSING = ("", "n/a", "N/A", "#N/A", "NA", "NaN", "nan", "null", "NULL", "None")
-
-_ANY_CASE_MISSING = frozenset(map(str.casefold, MISSING))
-_CURRENCY = re.compile(r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪₫฿₱₦₴]")
-_MONEY = re.compile(
-    rf"(?P<sign>[+-]?) ?(?:{_CURRENCY.pattern}) ?(?P<after>[^%]+)"
-    rf"|(?P<before>[^%]+?) ?(?:{_CURRENCY.pattern})"
-)
-_BARE = re.compile(r"-?[0-9]{1,99}(?:\.[0-9]{1,99})?")  # most cells, which need no further look
-_FRACTION = re.compile(r"([+-]?\d+) ?[/⁄] ?(\d+)")
-_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}%?")  # 1,200 is 1200 or 1.2
-_NUMBERS = {
-    point: re.compile(
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)([{point}]\d*)?([eE][+-]?\d+)?%?"
-    )
-    for point, group in (".,", ",.")
-}
-# Unicode's own normal form would go too far: it makes 102 of 10².
-_PLAIN = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | str.maketrans("−￥￡", "-¥£")
-_COUNT = re.compile(r"[-+\d]\d*[.,]?\d*([eE][-+]?\d+)?")
-_CELLS_JUDGED = 500
-_LONGEST_NUMBER = 400  # characters
 
 
 def number_cells(

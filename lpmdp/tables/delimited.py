@@ -17,82 +17,10 @@ from lpmdp._base.arrays import Bools, Ints
 from lpmdp._base.errors import ModelError, Option
 from lpmdp._base.threads import thread_count
 from lpmdp.tables.cells import MISSING, are_counts, as_dates
-from lpmdp.tables.headers import ROWS_SEARCHED, Header, Schema
-from lpmdp.tables.sheets import Table
+from lpmdp.tables.table import ROWS_SEARCHED, Header, Schema, Table
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-# Text differs in few bits, and so crowds pandas' hash table. An odd factor spreads them out.
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
-_UNSPREAD = np.uint64(pow(int(_SPREAD), -1, 2**64))
-
-
-@dataclass(frozen=True)
-class Coded:
-    """Each cell's position among the distinct ones, or -1 if it is missing."""
-
-    codes: Ints
-    distinct: Any  # bytes at a fixed width, or str objects
-
-
-def coded(cells: Any) -> Coded:
-    import pandas as pd
-
-    factorize = pd.factorize if cells.dtype == object else _factorize_fixed_width
-    codes, distinct = factorize(cells)
-    return Coded(codes.astype(np.int32), distinct)
-
-
-def categories(parts: list[Coded]) -> "pd.Categorical":
-    """The consecutive parts of a column, as one."""
-    import pandas as pd
-
-    whole = parts[0] if len(parts) == 1 else _merged(parts)
-    texts = whole.distinct.tolist()
-    if whole.distinct.dtype != object:
-        texts = list(map(bytes.decode, texts))
-    return pd.Categorical.from_codes(whole.codes, pd.Index(texts, dtype=object), validate=False)
-
-
-def bytes_of(cells: Any) -> Any:
-    """Fixed-width text as a matrix, with a row for each cell."""
-    return np.ascontiguousarray(cells)[:, None].view(np.uint8)
-
-
-def _merged(parts: list[Coded]) -> Coded:
-    shared = coded(np.concatenate([part.distinct for part in parts]))
-    part_ends = np.cumsum([len(part.distinct) for part in parts])
-    codes = []
-    for part, places in zip(parts, np.split(shared.codes, part_ends[:-1]), strict=True):
-        or_missing = np.append(places, np.int32(-1))
-        codes.append(or_missing[part.codes])
-    return Coded(np.concatenate(codes), shared.distinct)
-
-
-def _factorize_fixed_width(cells: Any) -> tuple[Ints, Any]:
-    """pandas.factorize takes no fixed-width text, but takes eight bytes of it as an integer."""
-    opening, *rest = bytes_of(cells).view(np.uint64).T
-    codes, distinct = _factorize_words(opening)
-    in_use = list(filter(np.any, rest))
-    if not in_use:
-        return codes, distinct.view("S8").astype(cells.dtype)
-    for piece in in_use:
-        piece_codes, pieces = _factorize_words(piece)
-        both = codes * len(pieces) + piece_codes
-        codes, distinct = _factorize_words(both.view(np.uint64))
-    examples = np.empty(len(distinct), dtype=np.intp)
-    examples[codes] = np.arange(len(codes))
-    return codes, cells[examples]
-
-
-def _factorize_words(words: Any) -> tuple[Ints, Any]:
-    import pandas as pd
-
-    hint = len(words) // 10  # a small table stays in the cache, and grows if it must
-    codes, distinct = pd.factorize(words * _SPREAD, size_hint=hint)
-    return codes, distinct * _UNSPREAD
 
 
 MOST_BYTES = 2**31
@@ -107,6 +35,9 @@ _BYTES_OF_AN_OBJECT = 80  # a short str, and the pointer to it
 _DATES = str  # the kind of a column that is read as text, and kept as dates
 _SEPARATORS = ",;\t|"
 _DECIMALS = re.compile(r"-?\d+([.,])(?:\d{1,2}|\d{4,})")  # three digits could be thousands
+# Text differs in few bits, and so crowds pandas' hash table. An odd factor spreads them out.
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+_UNSPREAD = np.uint64(pow(int(_SPREAD), -1, 2**64))
 
 
 @dataclass(frozen=True)
@@ -292,8 +223,8 @@ def _with_roles(part: "pd.DataFrame", header: Header, kinds: list[Any]) -> dict[
 
 
 def _joined(pieces: list[Any]) -> Any:
-    if isinstance(pieces[0], Coded):
-        return categories(pieces)
+    if isinstance(pieces[0], _Coded):
+        return _categories(pieces)
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
@@ -311,12 +242,12 @@ def _text_kind(sample: list[str]) -> Any:
 
 
 def _is_cut_short(column: "pd.Series", kind: Any) -> bool:
-    return isinstance(kind, str) and bool(bytes_of(np.asarray(column, kind))[:, -1].any())
+    return isinstance(kind, str) and bool(_bytes_of(np.asarray(column, kind))[:, -1].any())
 
 
 def _present(column: "pd.Series", kind: Any) -> Any:
     if isinstance(kind, str):
-        return bytes_of(np.asarray(column, kind))[:, 0] != 0
+        return _bytes_of(np.asarray(column, kind))[:, 0] != 0
     return column.notna().to_numpy()
 
 
@@ -326,7 +257,7 @@ def _compact(column: "pd.Series", kind: Any) -> Any:
         return column.to_numpy()
     if kind is _DATES:  # all of which may differ, so that codes would save nothing
         return as_dates(column).to_numpy()
-    return coded(np.asarray(column, kind))
+    return _coded(np.asarray(column, kind))
 
 
 def _scan(file: Path, encoding: str) -> _Text:
@@ -423,3 +354,69 @@ def _find_header(text: _Text, schema: Schema) -> tuple[_Body, list[str]]:
         )
     header_lines = 1 + sum(cell.count("\n") for cell in cells)
     return _Body(text, number + header_lines, separator), cells
+
+
+@dataclass(frozen=True)
+class _Coded:
+    """Each cell's position among the distinct ones, or -1 if it is missing."""
+
+    codes: Ints
+    distinct: Any  # bytes at a fixed width, or str objects
+
+
+def _coded(cells: Any) -> _Coded:
+    import pandas as pd
+
+    factorize = pd.factorize if cells.dtype == object else _factorize_fixed_width
+    codes, distinct = factorize(cells)
+    return _Coded(codes.astype(np.int32), distinct)
+
+
+def _categories(parts: list[_Coded]) -> "pd.Categorical":
+    """The consecutive parts of a column, as one."""
+    import pandas as pd
+
+    whole = parts[0] if len(parts) == 1 else _merged(parts)
+    texts = whole.distinct.tolist()
+    if whole.distinct.dtype != object:
+        texts = list(map(bytes.decode, texts))
+    return pd.Categorical.from_codes(whole.codes, pd.Index(texts, dtype=object), validate=False)
+
+
+def _bytes_of(cells: Any) -> Any:
+    """Fixed-width text as a matrix, with a row for each cell."""
+    return np.ascontiguousarray(cells)[:, None].view(np.uint8)
+
+
+def _merged(parts: list[_Coded]) -> _Coded:
+    shared = _coded(np.concatenate([part.distinct for part in parts]))
+    part_ends = np.cumsum([len(part.distinct) for part in parts])
+    codes = []
+    for part, places in zip(parts, np.split(shared.codes, part_ends[:-1]), strict=True):
+        or_missing = np.append(places, np.int32(-1))
+        codes.append(or_missing[part.codes])
+    return _Coded(np.concatenate(codes), shared.distinct)
+
+
+def _factorize_fixed_width(cells: Any) -> tuple[Ints, Any]:
+    """pandas.factorize takes no fixed-width text, but takes eight bytes of it as an integer."""
+    opening, *rest = _bytes_of(cells).view(np.uint64).T
+    codes, distinct = _factorize_words(opening)
+    in_use = list(filter(np.any, rest))
+    if not in_use:
+        return codes, distinct.view("S8").astype(cells.dtype)
+    for piece in in_use:
+        piece_codes, pieces = _factorize_words(piece)
+        both = codes * len(pieces) + piece_codes
+        codes, distinct = _factorize_words(both.view(np.uint64))
+    examples = np.empty(len(distinct), dtype=np.intp)
+    examples[codes] = np.arange(len(codes))
+    return codes, cells[examples]
+
+
+def _factorize_words(words: Any) -> tuple[Ints, Any]:
+    import pandas as pd
+
+    hint = len(words) // 10  # a small table stays in the cache, and grows if it must
+    codes, distinct = pd.factorize(words * _SPREAD, size_hint=hint)
+    return codes, distinct * _UNSPREAD

@@ -7,8 +7,7 @@ import numpy as np
 from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp._base.errors import ModelError, Option, warn
 from lpmdp.tables.cells import are_counts, as_dates, label_cells, number_cells, shared_labels
-from lpmdp.tables.headers import key_of
-from lpmdp.tables.sheets import Table
+from lpmdp.tables.table import Table, key_of
 
 CUTTING = (", or cut the episode there with ", Option("skip_missing", True))
 _SORTING = (". Put the rows in order, or pass ", Option("sort", True))

@@ -13,9 +13,8 @@ from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, check_model, signed
 from lpmdp.model.space import Space
 from lpmdp.tables.cells import MISSING, label_cells, matching, number_cells
-from lpmdp.tables.headers import Columns, Header, Schema, spells
-from lpmdp.tables.sheets import FilePath, Table
 from lpmdp.tables.sources import open_table
+from lpmdp.tables.table import Columns, FilePath, Header, Schema, Table, spells
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,18 +1,45 @@
-"""Models from CSV files, workbooks and DataFrames."""
+"""Models from CSV files, workbooks and frames: the rows as outcomes of states and actions."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lpmdp._base.errors import ModelError
+import numpy as np
+
+from lpmdp._base.arrays import Bools, Floats, Ints, first
+from lpmdp._base.errors import ModelError, Option, listing, nearest
+from lpmdp.model.build import Setting, model_from_outcomes
+from lpmdp.model.inputs import values_and_sense
+from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP
-from lpmdp.model.terminal import TerminalLike
-from lpmdp.tables.headers import Columns
-from lpmdp.tables.sheets import FilePath, existing_file
-from lpmdp.tables.sources import open_table
-from lpmdp.tables.transitions import model_of, model_schema
+from lpmdp.model.terminal import TerminalLike, as_label_list, terminal_values
+from lpmdp.tables.cells import (
+    flag_cells,
+    label_cells,
+    lookalikes,
+    number_cells,
+    shared_labels,
+    slip_message,
+    whole_numbers,
+)
+from lpmdp.tables.sources import existing_file, open_table
+from lpmdp.tables.table import Columns, FilePath, Schema, Table
+from lpmdp.tables.wide import lengthened
 
 if TYPE_CHECKING:
     import pandas as pd
+
+CHAIN_ACTION = "go"  # the one action of a table with no action column
+
+_USUAL = ("state", "action", "next_state", "probability")
+_OPTIONAL = ("cost", "reward", "ends", "state_is_terminal", "start_probability", "terminal_value")
+_USES = (
+    "A column can be mapped to cost, reward or ends with ",
+    Option("columns"),
+    ", or kept as a measure with ",
+    Option("measures"),
+    ".",
+)
 
 
 def read_csv(
@@ -177,13 +204,13 @@ def from_frame(
     """
     if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
         raise ModelError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
-    schema = model_schema(columns, measures)
+    schema = _schema(columns, measures)
     if not schema.measures:
         remembered = frame.attrs.get("measures", ())
         kept = [name for name in remembered if name in frame and name not in schema.given]
-        schema = model_schema(columns, kept)
+        schema = _schema(columns, kept)
     table = open_table(frame, schema)
-    return model_of(table, schema, discount=discount, terminal=terminal, start=start, sense=sense)
+    return _model(table, schema, discount=discount, terminal=terminal, start=start, sense=sense)
 
 
 def read_table(
@@ -196,7 +223,217 @@ def read_table(
     decimal: str | None = None,
     **meaning: Any,
 ) -> MDP:
-    """A model from a text file or a workbook, whichever it is. See `model_of` for the rest."""
-    schema = model_schema(columns, measures)
+    """A model from a text file or a workbook, whichever it is. See `_model` for the rest."""
+    schema = _schema(columns, measures)
     table = open_table(existing_file(path), schema, sheet, encoding, decimal)
-    return model_of(table, schema, **meaning)
+    return _model(table, schema, **meaning)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The labels of a table, and each row's positions among them."""
+
+    states: Labels
+    actions: Labels
+    state: Ints
+    action: Ints
+    after: Ints
+
+
+def _schema(columns: Columns, measures: Iterable[str]) -> Schema:
+    if isinstance(measures, Mapping):
+        raise ModelError("For a table, list the names of its columns in ", Option("measures"), ".")
+    names = [] if measures is None else as_label_list(measures)
+    for name in names:
+        if not isinstance(name, str) or name in _USUAL + _OPTIONAL:
+            raise ModelError(f"A measure cannot be named {name!r}; give it a name of its own.")
+    return Schema(_USUAL, _OPTIONAL, columns, tuple(dict.fromkeys(names)))
+
+
+def _model(
+    table: Table,
+    schema: Schema,
+    *,
+    discount: float,
+    terminal: TerminalLike = (),
+    start: Any = None,
+    sense: str | None = None,
+    may_lack_rows: Sequence[str] = (),
+) -> MDP:
+    """The model of a table. The states in `may_lack_rows` are terminal if they have no rows."""
+    declared = terminal_values(terminal)
+    if "next_state" in table or "probability" in table:
+        table.require("next_state", "probability")
+    if not len(table):
+        raise ModelError("The table has a header but no rows; add one for each transition.")
+    if "next_state" not in table:
+        table = lengthened(table, [*declared, *may_lack_rows])
+
+    ends = flag_cells(table, "ends")
+    resting = flag_cells(table, "state_is_terminal")
+    rows = _labelled_rows(table, ends, resting)
+    numbers = _numbers(table, schema.measures, resting)
+    values, sense = values_and_sense(numbers.get("cost"), numbers.get("reward"), sense)
+    if "action" not in table:
+        _refuse_choices(table, rows.state, numbers["probability"])
+
+    worth = _terminal_column(table, rows, resting, numbers.get("terminal_value"))
+    for label, value in declared.items():
+        state = _find_state(rows.states, label)
+        worth[state] = worth.get(state) if value is None else value
+    excused = [*worth, *(_find_state(rows.states, label) for label in may_lack_rows)]
+    worth = dict.fromkeys(_states_without_rows(table, rows, ends, excused)) | worth
+    if ends.any():
+        # A row that ends in a terminal state still earns what that state is worth.
+        valued = [state for state, value in worth.items() if value]
+        ends = ends & ~np.isin(rows.after, valued)
+
+    if start is None and "start_probability" in numbers:
+        start = _same_in_a_state(table, rows, "start_probability", numbers["start_probability"])
+    elif isinstance(start, str):
+        start = rows.states[_find_state(rows.states, start)]
+    setting = Setting(
+        rows.states,
+        rows.actions,
+        discount,
+        sense,
+        start,
+        {rows.states[state]: value for state, value in worth.items()},
+        place=lambda row: f" ({table.where(row)})" if row < len(table) else "",
+        advice=_advice(table),
+    )
+    mdp = model_from_outcomes(
+        setting,
+        rows.state,
+        rows.action,
+        rows.after,
+        numbers["probability"],
+        values,
+        ends=ends,
+        amounts={name: numbers[name] for name in schema.measures},
+    )
+    table.warn_of_unused(_missing_costs(table) if values is None else "", *_USES)
+    return mdp
+
+
+def _labelled_rows(table: Table, ends: Bools, resting: Bools) -> _Rows:
+    sources = label_cells(table, "state")
+    if "action" in table:
+        choices = label_cells(table, "action", may_be_blank=resting)
+    else:
+        choices = (np.zeros(len(table), dtype=np.int8), [CHAIN_ACTION])
+    targets = label_cells(table, "next_state", may_be_blank=ends | resting)
+    states, (state, after) = shared_labels(table, "state", sources, targets)
+    actions, (action,) = shared_labels(table, "action", choices)
+    rows = _Rows(states, actions, state, action, after)
+    if table.from_file:
+        _refuse_slips(table, rows)
+    return rows
+
+
+def _numbers(table: Table, measures: tuple[str, ...], resting: Bools) -> dict[str, Floats]:
+    """The numeric columns. In the rows of a terminal state, a blank counts as 0."""
+    roles = ("probability", "cost", "reward", "start_probability", *measures)
+    numbers = number_cells(table, roles, may_be_blank=resting)
+    if resting.any():
+        numbers = {role: np.nan_to_num(column) for role, column in numbers.items()}
+    return numbers | number_cells(table, ["terminal_value"], may_be_blank=True)
+
+
+def _refuse_slips(table: Table, rows: _Rows) -> None:
+    """Labels such as Run and run are one label mistyped, unless the file uses both in full."""
+    for twins in lookalikes(rows.states):
+        if not all(state in rows.state and state in rows.after for state in twins):
+            raise ModelError(slip_message(table, rows.states, twins, rows.state, rows.after))
+    for twins in lookalikes(rows.actions):
+        one, other = (np.unique(rows.state[rows.action == action]) for action in twins)
+        if not np.array_equal(one, other):
+            raise ModelError(slip_message(table, rows.actions, twins, rows.action))
+
+
+def _refuse_choices(table: Table, state: Ints, probability: Floats) -> None:
+    """If a chain's probabilities would do for two actions, a column of actions was missed."""
+    total = np.bincount(state, probability).max()
+    if table.unused and 1.5 < total < 50:
+        raise table.header.lacks("action")
+
+
+def _find_state(states: Labels, label: Hashable) -> int:
+    """A file does not say whether 7 is a number or text, so either names it."""
+    numbers = whole_numbers([str(label)])
+    for spelling in (label, str(label), *([] if numbers is None else numbers.tolist())):
+        found = states.find(spelling)
+        if found is not None:
+            return found
+    return states.position(label)
+
+
+def _terminal_column(
+    table: Table, rows: _Rows, resting: Bools, values: Floats | None
+) -> dict[int, Any]:
+    """The states that the table calls terminal, each with its value, or None if it gives none."""
+    if values is None:
+        return dict.fromkeys(rows.state[resting].tolist())
+    is_given = ~np.isnan(values)
+    values = np.nan_to_num(values)
+    row = first((values != 0) & ~resting)
+    if row is not None:
+        raise ModelError(
+            f"There is a terminal_value on {table.where(row)}, but state_is_terminal is not true "
+            f"there. Set it, or clear the value."
+        )
+    by_state = _same_in_a_state(table, rows, "terminal_value", values)
+    valued = {state: by_state[state] for state in rows.state[resting & is_given].tolist()}
+    return dict.fromkeys(rows.state[resting].tolist()) | valued
+
+
+def _states_without_rows(table: Table, rows: _Rows, ends: Bools, excused: list[int]) -> list[int]:
+    """They are terminal. Unless a state is excused, every row that leads to it must end there."""
+    has_rows = np.bincount(rows.state, minlength=len(rows.states)) > 0
+    known = np.append(has_rows, True)  # the last is for a blank next state
+    known[excused] = True
+    row = None if known.all() else first(~(known[rows.after] | ends))
+    if row is not None:
+        label = rows.states[rows.after[row]]
+        others = (rows.states[state] for state in np.flatnonzero(known[:-1]))
+        raise ModelError(
+            f"The next state {label!r} on {table.where(row)} has no rows of its own."
+            f"{nearest(label, others)} If episodes end there, pass ",
+            Option("terminal", [label]),
+            ".",
+        )
+    without: list[int] = np.flatnonzero(~has_rows).tolist()
+    return without
+
+
+def _same_in_a_state(table: Table, rows: _Rows, role: str, numbers: Floats) -> Floats:
+    """Each state's number, from a column that repeats it in all the state's rows."""
+    by_state = np.zeros(len(rows.states))
+    by_state[rows.state] = numbers
+    row = first(by_state[rows.state] != numbers)
+    if row is not None:
+        raise ModelError(
+            f"The {role} on {table.where(row)} differs from a later one of the same state; give "
+            f"all of a state's rows the same."
+        )
+    return by_state
+
+
+def _advice(table: Table) -> str:
+    """What unused columns may have to do with probabilities that do not sum to 1."""
+    header = table.header
+    empty = [header.names[p] for p in header.unused if p not in header.roles and header.names[p]]
+    names = table.unused_names() or empty
+    if not names:
+        return ""
+    shown = listing(map(repr, names), len(names), separator=", ")
+    return (
+        f" Nothing was made of the column {shown}: if it tells several models apart, keep the "
+        f"rows of one."
+    )
+
+
+def _missing_costs(table: Table) -> str:
+    names = table.unused_names()
+    close = nearest("cost", names) or nearest("reward", names)
+    return f"No column is named cost or reward, so they are unknown.{close} "

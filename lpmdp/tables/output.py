@@ -19,7 +19,7 @@ import numpy as np
 
 from lpmdp._base.errors import ModelError
 from lpmdp.tables.delimited import MOST_COLUMNS
-from lpmdp.tables.sheets import FilePath
+from lpmdp.tables.table import FilePath
 from lpmdp.tables.workbooks import MOST_ROWS
 
 if TYPE_CHECKING:

@@ -1,20 +1,23 @@
 """The one way in for every reader: a frame, a workbook or a text file becomes a `Table`."""
 
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 from lpmdp._base.errors import ModelError, Option, check_choice
 from lpmdp.tables.delimited import text_table
-from lpmdp.tables.headers import Schema
-from lpmdp.tables.sheets import FilePath, Table, existing_file, file_kind
+from lpmdp.tables.table import FilePath, Schema, Table
 from lpmdp.tables.workbooks import workbook_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_SAMPLED = 20
+_ZIP = b"PK\x03\x04"
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
 
 def open_table(
@@ -40,6 +43,36 @@ def open_table(
     if sheet not in (None, 0):
         raise ModelError(f"{file.name} is text, with no sheets; leave out ", Option("sheet"), ".")
     return text_table(file, schema, encoding, decimal)
+
+
+def existing_file(path: FilePath) -> Path:
+    if not isinstance(path, str | PathLike):
+        raise ModelError(f"Expected the path of a file, not {type(path).__name__}.")
+    file = Path(path).expanduser()
+    file.stat()  # raises FileNotFoundError
+    if not file.is_file():
+        raise ModelError(f"{file} is a folder or a pipe; give the path of a saved file.")
+    return file
+
+
+def file_kind(path: FilePath) -> Literal["text", "workbook", "saved"]:
+    """What a file holds. Its contents decide, and its suffix if they are damaged."""
+    file = existing_file(path)
+    suffix = file.suffix.lower()
+    with file.open("rb") as stream:
+        opening = stream.read(4)
+    if opening == _OLD_OFFICE:
+        return "workbook"
+    if opening != _ZIP:
+        return "saved" if suffix == ".lpmdp" else "text"
+    try:
+        with ZipFile(file) as archive:
+            members = archive.namelist()
+    except (BadZipFile, NotImplementedError, ValueError):
+        members = []
+    if "[Content_Types].xml" in members or "mimetype" in members:
+        return "workbook"
+    return "workbook" if not members and suffix in (".xlsx", ".xlsm") else "saved"
 
 
 def _frame_table(frame: Any, schema: Schema, decimal: str | None) -> Table:

@@ -20,10 +20,9 @@ from lpmdp.tables.cells import (
     slip_message,
 )
 from lpmdp.tables.episodes import CUTTING, gaps_in_time, in_order, warn_of_doubtful_endings
-from lpmdp.tables.headers import Columns, Schema, key_of
 from lpmdp.tables.logs import SKIPPING, report_skipped
-from lpmdp.tables.sheets import FilePath, Table
 from lpmdp.tables.sources import open_table
+from lpmdp.tables.table import Columns, FilePath, Schema, Table, key_of
 
 if TYPE_CHECKING:
     import pandas as pd

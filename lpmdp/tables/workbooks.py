@@ -8,8 +8,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from lpmdp._base.errors import ModelError, Option, listing, nearest
-from lpmdp.tables.headers import ROWS_SEARCHED, Header, Schema
-from lpmdp.tables.sheets import Table
+from lpmdp.tables.table import ROWS_SEARCHED, Header, Schema, Table
 
 MOST_ROWS = 2**20  # as in Excel
 MOST_CELLS = 10**7

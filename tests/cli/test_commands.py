@@ -1,9 +1,13 @@
 import json
 import re
+import subprocess
+import sys
 
 import gymnasium
+import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.image import imread
 
 import lpmdp
 from lpmdp.cli import main
@@ -86,7 +90,9 @@ def test_a_saved_model_compare_and_reproduce(run, tmp_path):
     )[1]
     assert json.loads(out)["summary"][0]["regret"] == 0
     assert "0.9417" in run("reproduce", "bound", "--folder", tmp_path)[1]
-    assert {file.name for file in tmp_path.glob("*.png")} == {"c.png", "bound.png"}
+    assert imread(tmp_path / "c.png").shape[:2] == (480, 864)
+    for name in ("c.png", "bound.png"):  # a curve has a colour, and empty axes have none
+        assert np.ptp(imread(tmp_path / name)[..., :3], axis=2).max() > 0.3
 
 
 @pytest.mark.parametrize(
@@ -267,3 +273,16 @@ def test_a_failed_plot_leaves_the_old_image(run, write, monkeypatch):
     status, _, err = run("compare", "ring", *quick, "--plot", old)
     assert (status, old.read_text()) == (2, "old")
     assert f"{old}: No space left" in err
+
+
+def test_help_loads_no_heavy_library():
+    script = """
+import contextlib, sys
+from lpmdp.cli import main
+for command in ("solve", "learn", "compare", "improve", "reproduce"):
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+print({"scipy", "numba", "pandas", "matplotlib"} & sys.modules.keys())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)
+    assert (done.stdout.count("--json "), done.stdout.splitlines()[-1]) == (5, "set()")

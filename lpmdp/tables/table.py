@@ -1,18 +1,27 @@
-"""What each column of a table stands for, by its name or its position."""
+"""A table whose columns have roles, and how a column gets its role: by name or by position.
+
+A new column needs a role in its reader's `Schema`, and here its other spellings, if it has any.
+"""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lpmdp._base.errors import ModelError, Option, check_choice, listing, nearest, warn
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+FilePath: TypeAlias = str | PathLike[str]
 Columns: TypeAlias = Mapping[Any, Any] | Sequence[str | None] | None
 
 ROWS_SEARCHED = 50  # for the header
 SPARE = "spare column "  # begins the role of a column that may turn out to name a next state
+_MOST_NAMED = 12
 _WORDS = ("state", "action", "next_state", "episode", "ends", "truncated", "state_is_terminal")
 _CORNERS = ("", "unnamed0", "from", "fromto")  # what stands above the row names of a matrix
 # Where a table has two spellings of one role, the role's own name wins, and then the earlier here.
@@ -60,6 +69,58 @@ class Header:
             Option("columns", {"its name": role}),
             ".",
         )
+
+
+@dataclass(frozen=True)
+class Table:
+    """A column for each role, without the empty rows. The index still counts those."""
+
+    frame: "pd.DataFrame"
+    header: Header
+    unused: list[int]  # the positions of the columns that have cells but no role
+    locate: Callable[[Any], str]
+    from_file: bool  # a file's labels are text to tidy, while a frame's are taken as they are
+    decimal: str | None  # the decimal mark, if it is known
+    point_is_decimal: bool  # whether 1.200 is a little over one, when nothing else shows it
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.frame
+
+    def where(self, row: int) -> str:
+        return self.locate(self.frame.index[row])
+
+    def title(self, role: str) -> str:
+        """What a message calls a cell of this role."""
+        return f"cell under {self.header.name_of(role)!r}" if role.startswith(SPARE) else role
+
+    def require(self, *roles: str) -> None:
+        for role in roles:
+            if role not in self:
+                raise self.header.lacks(role)
+
+    def unused_names(self) -> list[str | int]:
+        """The name of each unused column or, if it has none, its position."""
+        names = self.header.names
+        # A first column with no name is the row numbers that pandas and R write.
+        counter = names[0] in ("", "Unnamed: 0")
+        return [names[p] or p for p in self.unused if p > 0 or not counter]
+
+    def warn_of_unused(self, *uses: object) -> None:
+        names = self.unused_names()
+        if names:
+            titles = (repr(n) if isinstance(n, str) else f"at position {n}" for n in names)
+            shown = listing(titles, len(names), _MOST_NAMED, ", ")
+            warn(
+                f"Nothing was made of the column{'s' * (len(names) > 1)} {shown} "
+                f"of {self.header.source}. ",
+                *uses,
+                " To go without this warning, pass ",
+                Option("columns", dict.fromkeys(names[:_MOST_NAMED])),
+                ".",
+            )
 
 
 @dataclass(frozen=True)
