@@ -33,8 +33,14 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-
 _AVERAGED = ("optimal_share", "seconds", "cumulative_regret", "excess")
+
+# With no model, policies are tried in the environment.
+_TRIED_CHECKPOINTS = 12
+_MOST_EPISODES = 200
+_LONGEST_EPISODE = 10_000
+_TRIAL_SHARE = 0.1  # of the budget, which a trial spends before it begins no more episodes
+_NEGLIGIBLE_WEIGHT = 1e-3  # an episode is cut once the discount has left this much of a reward
 
 
 class Failure(NamedTuple):
@@ -189,91 +195,6 @@ def _rate(samples: Ints, regrets: Floats) -> float:
         return np.nan
 
 
-_TRIED_CHECKPOINTS = 12
-_MOST_EPISODES = 200
-_LONGEST_EPISODE = 10_000
-_TRIAL_SHARE = 0.1  # of the budget, which a trial spends before it begins no more episodes
-_NEGLIGIBLE_WEIGHT = 1e-3  # an episode is cut once the discount has left this much of a reward
-
-
-@dataclass(frozen=True)
-class _Watched:
-    """A learner whose history also holds its cumulative regret."""
-
-    learner: Learner
-    mdp: MDP
-
-    def start(self, task: Task) -> Run:
-        costs = known_costs(self.mdp, "compare")
-        dynamics = self.mdp.dynamics
-        values = optimum(self.mdp).values
-        with np.errstate(invalid="ignore"):  # in a dead end, every action is as bad
-            gaps = np.fmax(dynamics.lookahead(costs, values) - dynamics.spread(values), 0.0)
-
-        def details() -> dict[str, float]:
-            visits = visits_of(task)
-            if visits is None:
-                return {"cumulative_regret": np.nan}
-            taken = visits > 0
-            return {"cumulative_regret": float(np.sum(visits[taken] * gaps[taken]))}
-
-        run = self.learner.start(task)
-        return _Parts(lambda: advance(run, task), run.policy, details)
-
-
-@dataclass
-class _Parts:
-    step: Callable[[], bool | None]
-    policy: Callable[[], Any]
-    details: Callable[[], dict[str, float]]
-
-
-def regret_frame(mdp: MDP, learner: Learner, **options: Any) -> "pd.DataFrame":
-    """One run's regret at each checkpoint."""
-    watched = learner if options["constraints"] else _Watched(learner, mdp)
-    frame = learn(mdp, watched, progress=False, **options).history.to_frame()
-    names = ["samples", "regret", "seconds", "optimal_share", "cumulative_regret"]
-    return frame.reindex(columns=[*names, "excess"] if options["constraints"] else names)
-
-
-def value_frame(env: Any, learner: Learner, /, **options: Any) -> "pd.DataFrame":
-    """One run's mean discounted return at each checkpoint, from fresh episodes."""
-    learned = learn(env, learner, checkpoints=_TRIED_CHECKPOINTS, progress=False, **options)
-    steps = max(int(_TRIAL_SHARE * options["samples"]), 1)
-    values = [
-        _mean_return(env, point.policy, steps, options["discount"], options["rng"])
-        for point in learned.history
-    ]
-    return learned.history.to_frame().assign(value=values)[["samples", "value", "seconds"]]
-
-
-def _mean_return(
-    env: Any, policy: Policy, steps: int, discount: float | None, rng: np.random.Generator
-) -> float:
-    task = make_task(env, sys.maxsize, rng, discount=discount)
-    returns: list[float] = []
-    while len(returns) < _MOST_EPISODES and task.samples - task.remaining < steps:
-        returns.append(_episode_return(task, policy))
-    return float(np.mean(returns))
-
-
-def _episode_return(task: Task, policy: Policy) -> float:
-    state = task.reset()
-    total = 0.0
-    weight = 1.0
-    for _ in range(_LONGEST_EPISODE):
-        action = policy.sample(state, task.rng)
-        offered = task.space.actions_in(state)
-        state, reward, terminated, truncated = task.step(
-            action if action in offered else offered[0]
-        )
-        total += weight * reward
-        weight *= task.discount
-        if terminated or truncated or weight < _NEGLIGIBLE_WEIGHT:
-            break
-    return total
-
-
 def compare(
     mdp: Any,
     learners: Iterable[str | Learner] | Mapping[str, str | Learner],
@@ -386,15 +307,6 @@ def _named(learners: Any) -> dict[str, Learner]:
     return named
 
 
-def _scores(
-    problem: Any, env: Any, options: dict[str, Any], learner: Learner, rng: np.random.Generator
-) -> "pd.DataFrame":
-    # Repeats on threads would otherwise step one environment at once.
-    if isinstance(problem, MDP):
-        return regret_frame(problem, learner, env=deepcopy(env), rng=rng, **options)
-    return value_frame(deepcopy(problem), learner, env=env, rng=rng, **options)
-
-
 def _repeat(
     run: "Callable[[np.random.Generator], pd.DataFrame]", name: str, entropy: list[int], repeat: int
 ) -> "pd.DataFrame | Failure":
@@ -405,3 +317,90 @@ def _repeat(
     frame.insert(0, "learner", name)
     frame.insert(1, "repeat", repeat)
     return frame
+
+
+def _scores(
+    problem: Any, env: Any, options: dict[str, Any], learner: Learner, rng: np.random.Generator
+) -> "pd.DataFrame":
+    # Repeats on threads would otherwise step one environment at once.
+    if isinstance(problem, MDP):
+        return _regret_frame(problem, learner, env=deepcopy(env), rng=rng, **options)
+    return _value_frame(deepcopy(problem), learner, env=env, rng=rng, **options)
+
+
+def _regret_frame(mdp: MDP, learner: Learner, **options: Any) -> "pd.DataFrame":
+    """One run's regret at each checkpoint."""
+    watched = learner if options["constraints"] else _Watched(learner, mdp)
+    frame = learn(mdp, watched, progress=False, **options).history.to_frame()
+    names = ["samples", "regret", "seconds", "optimal_share", "cumulative_regret"]
+    return frame.reindex(columns=[*names, "excess"] if options["constraints"] else names)
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """A learner whose history also holds its cumulative regret."""
+
+    learner: Learner
+    mdp: MDP
+
+    def start(self, task: Task) -> Run:
+        costs = known_costs(self.mdp, "compare")
+        dynamics = self.mdp.dynamics
+        values = optimum(self.mdp).values
+        with np.errstate(invalid="ignore"):  # in a dead end, every action is as bad
+            gaps = np.fmax(dynamics.lookahead(costs, values) - dynamics.spread(values), 0.0)
+
+        def details() -> dict[str, float]:
+            visits = visits_of(task)
+            if visits is None:
+                return {"cumulative_regret": np.nan}
+            taken = visits > 0
+            return {"cumulative_regret": float(np.sum(visits[taken] * gaps[taken]))}
+
+        run = self.learner.start(task)
+        return _Parts(lambda: advance(run, task), run.policy, details)
+
+
+@dataclass
+class _Parts:
+    step: Callable[[], bool | None]
+    policy: Callable[[], Any]
+    details: Callable[[], dict[str, float]]
+
+
+def _value_frame(env: Any, learner: Learner, /, **options: Any) -> "pd.DataFrame":
+    """One run's mean discounted return at each checkpoint, from fresh episodes."""
+    learned = learn(env, learner, checkpoints=_TRIED_CHECKPOINTS, progress=False, **options)
+    steps = max(int(_TRIAL_SHARE * options["samples"]), 1)
+    values = [
+        _mean_return(env, point.policy, steps, options["discount"], options["rng"])
+        for point in learned.history
+    ]
+    return learned.history.to_frame().assign(value=values)[["samples", "value", "seconds"]]
+
+
+def _mean_return(
+    env: Any, policy: Policy, steps: int, discount: float | None, rng: np.random.Generator
+) -> float:
+    task = make_task(env, sys.maxsize, rng, discount=discount)
+    returns: list[float] = []
+    while len(returns) < _MOST_EPISODES and task.samples - task.remaining < steps:
+        returns.append(_episode_return(task, policy))
+    return float(np.mean(returns))
+
+
+def _episode_return(task: Task, policy: Policy) -> float:
+    state = task.reset()
+    total = 0.0
+    weight = 1.0
+    for _ in range(_LONGEST_EPISODE):
+        action = policy.sample(state, task.rng)
+        offered = task.space.actions_in(state)
+        state, reward, terminated, truncated = task.step(
+            action if action in offered else offered[0]
+        )
+        total += weight * reward
+        weight *= task.discount
+        if terminated or truncated or weight < _NEGLIGIBLE_WEIGHT:
+            break
+    return total

@@ -9,23 +9,20 @@ from lpmdp._base.jit import Indices, kernel, unsigned
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.task import Task
 from lpmdp.learners.trajectory import (
-    ActionValues,
-    Explorer,
     Steps,
+    ValueWalk,
     check_walk_options,
     padded,
     relative_change,
-    replayed,
-    steps_by_visit,
     warn_unless_separated,
 )
 from lpmdp.model.dynamics import Grouping
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, policy_of
+from lpmdp.model.space import Space
 from lpmdp.sa.schedules import PowerSteps, Schedule, check_schedule, step_size
 
 _SLOW = PowerSteps(100, u=100)
-_FAST_DECAY = 0.9
 # An action's preference stays within this of the best one's, so that early mistakes can be undone.
 _PREFERENCE_RANGE = 10.0
 
@@ -67,12 +64,52 @@ class ActorCritic:
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
         refuse_constraints(task, self)
-        warn_unless_separated(self.slow_step or _SLOW, self.fast_step or _fast_default(1.0))
-        return _Run(self, task)
+        run = _Run(self, task)
+        warn_unless_separated(self.slow_step or _SLOW, run.schedule())
+        return run.replay(self)
 
 
-def _fast_default(horizon: float) -> PowerSteps:
-    return PowerSteps(horizon**_FAST_DECAY, horizon, _FAST_DECAY)
+class _Run(ValueWalk):
+    """Q is the critic."""
+
+    decay = 0.9
+
+    def __init__(self, options: ActorCritic, task: Task):
+        super().__init__(task, options.exploration, options.batch_size, options.fast_step)
+        self.figures = {"slow_movement": 0.0, **self.figures}
+        self._slow_step = options.slow_step
+        self._preferences = np.zeros(0)
+        self._actor = np.zeros(0)
+
+    def grow(self, space: Space) -> None:
+        super().grow(space)
+        self._prefer(space, padded(self._preferences, space.n_pairs, 0.0))
+
+    def _prefer(self, space: Space, preferences: Floats) -> None:
+        weights = np.exp(preferences)
+        self._preferences = preferences
+        self._actor = weights / space.spread(space.total(weights))
+
+    def followed(self) -> Floats:
+        return self._actor
+
+    def update_q(self, steps: Steps, sizes: Floats) -> None:
+        first_pair = unsigned(self.task.space.first_pair)
+        critic_updates(self.q, self._actor, first_pair, self.task.discount, steps, sizes)
+
+    def learn_from(self, steps: Steps) -> None:
+        super().learn_from(steps)
+        space = self.task.space
+        before = self._actor
+        advantages = self.q - space.spread(space.total(before * self.q))
+        size = step_size(self._slow_step or _SLOW, self.batches)
+        if self._slow_step is None:
+            size /= _typical_gap(space, self.q)
+        self._prefer(space, actor_update(space, self._preferences, advantages, size))
+        self.figures["slow_movement"] = relative_change(before, self._actor)
+
+    def policy(self) -> Policy:
+        return policy_of(self.task, self.space().argmin(-self._preferences))
 
 
 @kernel
@@ -93,68 +130,6 @@ def actor_update(space: Grouping, preferences: Floats, advantages: Floats, size:
     moved = preferences - size * advantages
     relative: Floats = moved + space.spread(space.least(-moved))
     return np.maximum(relative, -_PREFERENCE_RANGE)
-
-
-class _Run:
-    def __init__(self, options: ActorCritic, task: Task):
-        self._task = task
-        self._options = options
-        self._explorer = Explorer(task, options.exploration, options.batch_size)
-        self._critic = ActionValues(task)
-        self._preferences = np.zeros(0)
-        self._actor = np.zeros(0)
-        self._batches = 0
-        self._details = {"slow_movement": 0.0, "fast_movement": 0.0}
-        for steps in replayed(task, options, self._explorer.batch):
-            self._learn(steps)
-
-    def _space(self) -> Grouping:
-        """The task's space, once the actor knows all of its states."""
-        space = self._critic.space()
-        if len(self._actor) < space.n_pairs:
-            self._prefer(space, padded(self._preferences, space.n_pairs, 0.0))
-        return space
-
-    def _prefer(self, space: Grouping, preferences: Floats) -> None:
-        weights = np.exp(preferences)
-        self._preferences = preferences
-        self._actor = weights / space.spread(space.total(weights))
-
-    def step(self) -> None:
-        self._space()
-        self._learn(self._explorer.walk(self._actor))
-
-    def _learn(self, steps: Steps) -> None:
-        space = self._space()
-        options = self._options
-        critic = self._critic
-        actor = self._actor
-        horizon = critic.horizon_after(steps)
-        schedule = options.fast_step or _fast_default(horizon)
-        sizes = steps_by_visit(schedule, steps.pairs, critic.visits)
-        before = critic.q.copy()
-        first_pair = unsigned(space.first_pair)
-        critic_updates(critic.q, actor, first_pair, self._task.discount, steps, sizes)
-        self._details["fast_movement"] = relative_change(before, critic.q)
-
-        advantages = critic.q - space.spread(space.total(actor * critic.q))
-        size = step_size(options.slow_step or _SLOW, self._batches)
-        if options.slow_step is None:
-            size /= _typical_gap(space, critic.q)
-        self._prefer(space, actor_update(space, self._preferences, advantages, size))
-        self._batches += 1
-        self._details["slow_movement"] = relative_change(actor, self._actor)
-
-    def policy(self) -> Policy:
-        space = self._space()
-        return policy_of(self._task, space.argmin(-self._preferences))
-
-    @property
-    def q_values(self) -> Floats:
-        return self._critic.in_users_sign()
-
-    def details(self) -> dict[str, float]:
-        return self._details
 
 
 def _typical_gap(space: Grouping, q: Floats) -> float:

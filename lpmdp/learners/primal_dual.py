@@ -9,16 +9,7 @@ from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.jit import kernel
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.task import Task
-from lpmdp.learners.trajectory import (
-    Explorer,
-    Horizon,
-    Steps,
-    check_walk_options,
-    first_value,
-    padded,
-    replayed,
-    steps_by_visit,
-)
+from lpmdp.learners.trajectory import Steps, Walk, check_walk_options, padded, steps_by_visit
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, policy_of
 from lpmdp.model.space import Space
@@ -71,7 +62,7 @@ class PrimalDual:
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
         refuse_constraints(task, self)
-        return _Run(self, task)
+        return _Run(self, task).replay(self)
 
 
 class Saddle(NamedTuple):
@@ -103,63 +94,46 @@ def saddle_updates(
             values[next_state] += sizes[t] * spread * discount * weight
 
 
-class _Run:
+class _Run(Walk):
     def __init__(self, options: PrimalDual, task: Task):
-        self._task = task
+        super().__init__(task, options.exploration, options.batch_size)
         self._schedule = options.step or _STEP
-        self._explorer = Explorer(task, options.exploration, options.batch_size)
-        self._horizon = Horizon(task.discount)
         self._point = Saddle(np.zeros(0), np.zeros(0))
-        self._first_value = 0.0
         self._lowest = np.inf
         self._highest = -np.inf
         self._average = np.zeros(0)
         self._visits = np.zeros(0, dtype=np.int64)
-        self._batches = 0
-        for steps in replayed(task, options, self._explorer.batch):
-            self._learn(steps)
 
-    def _space(self) -> Space:
-        """The task's space, once every array has an entry for each of its states or pairs."""
-        space = self._task.space
-        if space.n_pairs > len(self._visits):
-            weights = padded(self._point.weights, space.n_pairs, 1.0)
-            values = padded(self._point.values, space.n_states, self._first_value)
-            self._point = Saddle(weights, values)
-            self._average = padded(self._average, space.n_pairs, 1.0)
-            self._visits = padded(self._visits, space.n_pairs, 0)
-        return space
+    def grow(self, space: Space) -> None:
+        weights = padded(self._point.weights, space.n_pairs, 1.0)
+        values = padded(self._point.values, space.n_states, self.first_value)
+        self._point = Saddle(weights, values)
+        self._average = padded(self._average, space.n_pairs, 1.0)
+        self._visits = padded(self._visits, space.n_pairs, 0)
 
-    def step(self) -> None:
-        self._learn(self._explorer.walk(self._shares()))
+    def followed(self) -> Floats:
+        space = self.space()
+        return space.shares(self._average * self._visits, space.uniform())
 
-    def _learn(self, steps: Steps) -> None:
-        space = self._space()
-        horizon = self._horizon.after(steps)
-        if self._batches == 0:
-            self._first_value = first_value(steps, horizon)
-            self._point.values[:] = self._first_value
-        self._batches += 1
-
+    def learn_from(self, steps: Steps) -> None:
+        task = self.task
+        if not self.batches:
+            self._point.values[:] = self.first_value
         self._lowest = min(self._lowest, steps.costs.min())
         self._highest = max(self._highest, steps.costs.max())
         spread = (self._highest - self._lowest) / _RANGE_IN_SPREADS or abs(self._highest)
         sizes = steps_by_visit(self._schedule, steps.pairs, self._visits)
         if spread:  # while every cost is 0, there is nothing to learn
-            states = space.pair_states[steps.pairs]
-            discount = self._task.discount
-            saddle_updates(self._point, discount, 1 / horizon, spread, states, steps, sizes)
+            states = task.space.pair_states[steps.pairs]
+            inflow = 1 / self.horizon
+            saddle_updates(self._point, task.discount, inflow, spread, states, steps, sizes)
         # The iterates circle the saddle point. It is their average that tends to it.
-        share = _RECENCY / (_RECENCY + self._batches - 1)
+        share = _RECENCY / (_RECENCY + self.batches)
         self._average += share * (self._point.weights - self._average)
 
-    def _shares(self) -> Floats:
-        space = self._space()
-        return space.shares(self._average * self._visits, space.uniform())
-
     def policy(self) -> Policy:
-        return policy_of(self._task, self._space().argmin(-self._shares()))
+        return policy_of(self.task, self.task.space.argmin(-self.followed()))
 
     @property
     def stochastic_policy(self) -> Policy:
-        return Policy(self._task.space, probabilities=self._shares())
+        return Policy(self.task.space, probabilities=self.followed())

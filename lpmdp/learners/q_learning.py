@@ -1,9 +1,6 @@
 """Q-learning, the baseline that everybody knows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,18 +8,9 @@ from lpmdp._base.arrays import Floats
 from lpmdp._base.jit import Indices, kernel, unsigned
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.task import Task
-from lpmdp.learners.trajectory import (
-    ActionValues,
-    Explorer,
-    Steps,
-    check_walk_options,
-    relative_change,
-    replayed,
-    steps_by_visit,
-)
+from lpmdp.learners.trajectory import Steps, ValueWalk, check_walk_options
 from lpmdp.model.outcomes import ENDS
-from lpmdp.model.policy import Policy, policy_of
-from lpmdp.sa.schedules import PowerSteps, Schedule, check_schedule
+from lpmdp.sa.schedules import Schedule, check_schedule
 
 
 @dataclass(frozen=True)
@@ -56,11 +44,12 @@ class QLearning:
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
         refuse_constraints(task, self)
-        return TemporalDifferences(self, task, partial(_update, task))
+        return _Run(task, self.exploration, self.batch_size, self.step).replay(self)
 
 
-def _update(task: Task, q: Floats, steps: Steps, sizes: Floats) -> None:
-    q_updates(q, unsigned(task.space.first_pair), task.discount, steps, sizes)
+class _Run(ValueWalk):
+    def update_q(self, steps: Steps, sizes: Floats) -> None:
+        q_updates(self.q, unsigned(self.task.space.first_pair), self.task.discount, steps, sizes)
 
 
 @kernel
@@ -74,41 +63,3 @@ def q_updates(q: Floats, first_pair: Indices, discount: float, steps: Steps, siz
             for option in range(first_pair[next_state], first_pair[next_state + 1]):
                 ahead = min(ahead, q[option])
         q[pair] += sizes[t] * (steps.costs[t] + discount * ahead - q[pair])
-
-
-class TemporalDifferences:
-    """A run that walks nearly greedily, and moves Q by `update(q, steps, step sizes)`."""
-
-    def __init__(self, options: Any, task: Task, update: Callable[[Floats, Steps, Floats], None]):
-        self._task = task
-        self._update = update
-        self._schedule = options.step
-        self._explorer = Explorer(task, options.exploration, options.batch_size)
-        self._table = ActionValues(task)
-        self._moved = 0.0
-        for steps in replayed(task, options, self._explorer.batch):
-            self._learn(steps)
-
-    def step(self) -> None:
-        self._learn(self._explorer.walk(self._table.greedy()))
-
-    def _learn(self, steps: Steps) -> None:
-        table = self._table
-        table.space()  # which grows the table to the states that the walk has met
-        horizon = table.horizon_after(steps)
-        schedule = self._schedule or PowerSteps(horizon, horizon)
-        sizes = steps_by_visit(schedule, steps.pairs, table.visits)
-        before = table.q.copy()
-        self._update(table.q, steps, sizes)
-        self._moved = relative_change(before, table.q)
-
-    def policy(self) -> Policy:
-        space = self._table.space()
-        return policy_of(self._task, space.argmin(self._table.q))
-
-    @property
-    def q_values(self) -> Floats:
-        return self._table.in_users_sign()
-
-    def details(self) -> dict[str, float]:
-        return {"fast_movement": self._moved}

@@ -1,16 +1,14 @@
 """Sarsa, the baseline that learns the values of the policy that it follows."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.jit import kernel
 from lpmdp.learners.protocol import Run, refuse_constraints
-from lpmdp.learners.q_learning import TemporalDifferences
 from lpmdp.learners.task import Task
-from lpmdp.learners.trajectory import Steps, check_walk_options
+from lpmdp.learners.trajectory import Steps, ValueWalk, check_walk_options
 from lpmdp.model.outcomes import ENDS
 from lpmdp.sa.schedules import Schedule, check_schedule
 
@@ -44,16 +42,17 @@ class Sarsa:
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
         refuse_constraints(task, self)
-        return TemporalDifferences(self, task, partial(_update, task))
+        return _Run(task, self.exploration, self.batch_size, self.step).replay(self)
 
 
-def _update(task: Task, q: Floats, steps: Steps, sizes: Floats) -> None:
-    space = task.space
-    following = np.roll(steps.pairs, -1)
-    goes_on = space.pair_states[following] == steps.next_states
-    goes_on[-1] = False
-    next_pairs = np.where(goes_on, following, space.argmin(q)[steps.next_states])
-    sarsa_updates(q, next_pairs, task.discount, steps, sizes)
+class _Run(ValueWalk):
+    def update_q(self, steps: Steps, sizes: Floats) -> None:
+        space = self.task.space
+        following = np.roll(steps.pairs, -1)
+        goes_on = space.pair_states[following] == steps.next_states
+        goes_on[-1] = False
+        next_pairs = np.where(goes_on, following, space.argmin(self.q)[steps.next_states])
+        sarsa_updates(self.q, next_pairs, self.task.discount, steps, sizes)
 
 
 @kernel

@@ -1,7 +1,7 @@
-"""What the learners that follow one trajectory share."""
+"""The one run that the learners which follow a trajectory share. Each adds its update rule."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from lpmdp.learners.protocol import batch_size
 from lpmdp.learners.task import Task
 from lpmdp.model.mdp import HasSense, signed
 from lpmdp.model.outcomes import ENDS
+from lpmdp.model.policy import Policy, policy_of
 from lpmdp.model.space import Space
-from lpmdp.sa.schedules import Schedule, step_sizes
+from lpmdp.sa.schedules import PowerSteps, Schedule, step_sizes
 from lpmdp.sa.steps import separation_problem
 
 _LONGEST_WALK = 2**15  # a walk's arrays then stay in cache
@@ -58,26 +59,140 @@ def earlier_experience(task: Task, learner: object) -> Experience:
     return experience
 
 
-class Explorer:
-    """Walks by a policy mixed with a share of uniform exploration, frozen for a batch."""
+class Walk(ABC):
+    """A run that walks for a batch of steps, learns from them, and walks on.
+
+    A learner says which policy is `followed` and how to `learn_from` the steps. With no model, new
+    states are met on the way, and `grow` makes room for them.
+    """
 
     def __init__(self, task: Task, exploration: float, batch: int | None):
-        self._task = task
-        self._exploration = exploration
-        self._uniform = np.zeros(0)
+        self.task = task
         self.batch = batch_size(task, batch)
         if batch is None:  # large models need longer walks to pay for each update
             self.batch = min(self.batch, max(_LONGEST_WALK, task.space.n_pairs))
+        self.batches = 0  # that were learned from
+        self.horizon = 1.0  # how many steps a cost is felt for, by the discount and the endings
+        self.first_value = 0.0  # where estimates of values start
+        self._exploration = exploration
+        self._uniform = np.zeros(0)
+        self._steps = 0
+        self._endings = 0
 
-    def behaviour(self, probabilities: Floats) -> Floats:
-        if len(self._uniform) != len(probabilities):
-            self._uniform = self._task.space.uniform()
-        return (1 - self._exploration) * probabilities + self._exploration * self._uniform
+    @abstractmethod
+    def followed(self) -> Floats:
+        """The policy to walk by, before exploration, as a probability for each pair."""
 
-    def walk(self, probabilities: Floats) -> Steps:
-        task = self._task
-        length = min(self.batch, task.remaining)
-        return steps_of(task, task.walk(self.behaviour(probabilities), length))
+    @abstractmethod
+    def learn_from(self, steps: Steps) -> None:
+        """Apply the learner's rule to one batch."""
+
+    def grow(self, space: Space) -> None:  # noqa: B027 - a model's states are all known at once
+        """Give the learner's arrays an entry for each state or pair that has been met."""
+
+    def space(self) -> Space:
+        """The task's space, once the learner has grown to it."""
+        space = self.task.space
+        if space.n_pairs > len(self._uniform):
+            self._uniform = space.uniform()
+            self.grow(space)
+        return space
+
+    def behaviour(self) -> Floats:
+        """The followed policy, mixed with a share of uniform exploration."""
+        self.space()
+        return (1 - self._exploration) * self.followed() + self._exploration * self._uniform
+
+    def step(self) -> None:
+        task = self.task
+        self._take_in(steps_of(task, task.walk(self.behaviour(), min(self.batch, task.remaining))))
+
+    def replay(self, learner: object) -> Self:
+        """Learn from the steps of earlier runs, in batches like this run's own."""
+        earlier = steps_of(self.task, earlier_experience(self.task, learner))
+        size = max(self.batch, len(earlier.pairs) // _MOST_REPLAYED_BATCHES)
+        for begin in range(0, len(earlier.pairs), size):
+            self._take_in(Steps._make(column[begin : begin + size] for column in earlier))
+        return self
+
+    def _take_in(self, steps: Steps) -> None:
+        discount = self.task.discount
+        self._steps += len(steps.pairs)
+        self._endings += int(np.count_nonzero(steps.next_states == ENDS))
+        ending_chance = max(self._endings, discount == 1) / self._steps
+        self.horizon = 1 / (1 - discount * (1 - ending_chance))
+        if not self.batches:  # a typical cost, paid over the horizon, suits any units and offset
+            self.first_value = float(np.median(steps.costs)) * self.horizon
+        self.space()
+        self.learn_from(steps)
+        self.batches += 1
+
+
+class ValueWalk(Walk):
+    """A walk that keeps a table of Q, in costs, and follows its best actions.
+
+    The default step size at a pair's visit t is (H / (H + t))^decay, for the horizon H.
+    """
+
+    decay = 1.0
+
+    def __init__(self, task: Task, exploration: float, batch: int | None, step: Schedule | None):
+        super().__init__(task, exploration, batch)
+        self.q = np.zeros(0)
+        self.figures = {"fast_movement": 0.0}
+        self._schedule = step
+        self._visits = np.zeros(0, dtype=np.int64)
+
+    @abstractmethod
+    def update_q(self, steps: Steps, sizes: Floats) -> None:
+        """Move Q in place, by one step size for each step."""
+
+    def grow(self, space: Space) -> None:
+        self._visits = padded(self._visits, space.n_pairs, 0)
+        self.q = padded(self.q, space.n_pairs, self.first_value)
+
+    def followed(self) -> Floats:
+        shares = np.zeros(len(self.q))
+        _share_among_best(self.q, unsigned(self.task.space.first_pair), shares)
+        return shares
+
+    def schedule(self) -> Schedule:
+        return self._schedule or PowerSteps(self.horizon**self.decay, self.horizon, self.decay)
+
+    def learn_from(self, steps: Steps) -> None:
+        if not self.batches:
+            self.q[:] = self.first_value
+        before = self.q.copy()
+        self.update_q(steps, steps_by_visit(self.schedule(), steps.pairs, self._visits))
+        self.figures["fast_movement"] = relative_change(before, self.q)
+
+    def policy(self) -> Policy:
+        return policy_of(self.task, self.space().argmin(self.q))
+
+    @property
+    def q_values(self) -> Floats:
+        """Q in the user's sign. It is 0 in a terminal state that no walk enters."""
+        space = self.space()
+        never_entered = space.spread(space.terminal & space.every(self._visits == 0))
+        return signed(self.task, np.where(never_entered, 0.0, self.q))
+
+    def details(self) -> dict[str, float]:
+        return self.figures
+
+
+@kernel
+def _share_among_best(q: Floats, first_pair: Indices, shares: Floats) -> None:
+    for state in range(len(first_pair) - 1):
+        least = np.inf
+        ties = 0
+        for pair in range(first_pair[state], first_pair[state + 1]):
+            if q[pair] < least:
+                least = q[pair]
+                ties = 0
+            ties += q[pair] == least
+        for pair in range(first_pair[state], first_pair[state + 1]):
+            if q[pair] == least:
+                shares[pair] = 1 / ties
 
 
 @kernel
@@ -109,85 +224,23 @@ def padded(array: Any, size: int, filler: float) -> Any:
     return np.pad(array, (0, size - len(array)), constant_values=filler)
 
 
-class Horizon:
-    """How many steps a cost is felt for, judged from experience and the discount alone."""
+class Explorer:
+    """Walks by a policy mixed with a share of uniform exploration, frozen for a batch."""
 
-    def __init__(self, discount: float):
-        self._discount = discount
-        self._endings = 0
-        self.steps = 0
-
-    def after(self, steps: Steps) -> float:
-        self.steps += len(steps.pairs)
-        self._endings += int(np.count_nonzero(steps.next_states == ENDS))
-        ending_chance = max(self._endings, self._discount == 1) / self.steps
-        return 1 / (1 - self._discount * (1 - ending_chance))
-
-
-def first_value(steps: Steps, horizon: float) -> float:
-    """A typical cost, paid over the horizon, is a start that suits any units and any offset."""
-    return float(np.median(steps.costs)) * horizon
-
-
-def replayed(task: Task, learner: object, batch: int) -> Iterator[Steps]:
-    """The earlier steps, in batches like a run's own."""
-    earlier = steps_of(task, earlier_experience(task, learner))
-    size = max(batch, len(earlier.pairs) // _MOST_REPLAYED_BATCHES)
-    for begin in range(0, len(earlier.pairs), size):
-        yield Steps._make(column[begin : begin + size] for column in earlier)
-
-
-@kernel
-def _share_among_best(q: Floats, first_pair: Indices, shares: Floats) -> None:
-    for state in range(len(first_pair) - 1):
-        least = np.inf
-        ties = 0
-        for pair in range(first_pair[state], first_pair[state + 1]):
-            if q[pair] < least:
-                least = q[pair]
-                ties = 0
-            ties += q[pair] == least
-        for pair in range(first_pair[state], first_pair[state + 1]):
-            if q[pair] == least:
-                shares[pair] = 1 / ties
-
-
-class ActionValues:
-    """A table of Q, in costs, with a count of visits. It grows with the task's space."""
-
-    def __init__(self, task: Task):
+    def __init__(self, task: Task, exploration: float, batch: int | None):
         self._task = task
-        self._horizon = Horizon(task.discount)
-        self._first_value = 0.0
-        self.q = np.zeros(0)
-        self.visits = np.zeros(0, dtype=np.int64)
+        self._exploration = exploration
+        self._uniform = np.zeros(0)
+        self.batch = batch_size(task, batch)
+        if batch is None:  # large models need longer walks to pay for each update
+            self.batch = min(self.batch, max(_LONGEST_WALK, task.space.n_pairs))
 
-    def space(self) -> Space:
-        """The task's space, once the table has an entry for each of its pairs."""
-        space = self._task.space
-        if space.n_pairs > len(self.q):
-            self.visits = padded(self.visits, space.n_pairs, 0)
-            self.q = padded(self.q, space.n_pairs, self._first_value)
-        return space
+    def behaviour(self, probabilities: Floats) -> Floats:
+        if len(self._uniform) != len(probabilities):
+            self._uniform = self._task.space.uniform()
+        return (1 - self._exploration) * probabilities + self._exploration * self._uniform
 
-    def horizon_after(self, steps: Steps) -> float:
-        """The horizon once these steps are counted. The first of them also set where Q starts."""
-        is_first = self._horizon.steps == 0
-        horizon = self._horizon.after(steps)
-        if is_first:
-            self._first_value = first_value(steps, horizon)
-            self.q[:] = self._first_value
-        return horizon
-
-    def greedy(self) -> Floats:
-        """The policy that shares each state evenly among its best actions."""
-        space = self.space()
-        shares = np.zeros(space.n_pairs)
-        _share_among_best(self.q, unsigned(space.first_pair), shares)
-        return shares
-
-    def in_users_sign(self) -> Floats:
-        """Q, which is 0 in a terminal state that no walk enters."""
-        space = self.space()
-        never_entered = space.spread(space.terminal & space.every(self.visits == 0))
-        return signed(self._task, np.where(never_entered, 0.0, self.q))
+    def walk(self, probabilities: Floats) -> Steps:
+        task = self._task
+        length = min(self.batch, task.remaining)
+        return steps_of(task, task.walk(self.behaviour(probabilities), length))

@@ -11,7 +11,7 @@ import lpmdp
 from benchmarks import no_model
 from benchmarks.models import garnet, noisy_sampler
 from lpmdp import ModelError
-from lpmdp.learners.model_based import BRANCH, PAIR, STATE, TOTALS, choose_pair, count_step
+from lpmdp.learners.optimism import BRANCH, PAIR, STATE, TOTALS, choose_pair, count_step
 from lpmdp.learners.primal_dual import Saddle, saddle_updates
 from lpmdp.learners.sarsa import sarsa_updates
 from lpmdp.learners.trajectory import Steps
