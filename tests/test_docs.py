@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 
+import matplotlib.pyplot as plt
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
 
-from tests.examples import CODE, run_page
+from tests.examples import CODE, commands_in, expected_of, run_page
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "envs/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,6 +36,13 @@ def test_examples(page, tmp_path, monkeypatch):
         assert (page.parent / target).exists()
 
 
+def test_each_command_in_the_manual_has_a_result_to_print():
+    blocks = [block for page in PAGES for block in CODE.findall(page.read_text(encoding="utf-8"))]
+    commands = [one for kind, block in blocks if kind == "sh" for one in commands_in(block)]
+    assert commands
+    assert [command for command in commands if expected_of(command) is None] == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=name_of)
 def test_notebooks(path):
@@ -47,8 +56,19 @@ def test_notebooks(path):
     assert pictures(notebook) == committed > 0
 
 
+def ink(path):
+    """A picture's darkness in blocks, which another font or random stream changes little."""
+    darkness = 1 - plt.imread(path)[..., :3].mean(axis=2)
+    rows, columns = (np.arange(0, size, 24) for size in darkness.shape)
+    return np.add.reduceat(np.add.reduceat(darkness, rows), columns, axis=1)
+
+
 @pytest.mark.slow
-def test_the_pictures_can_be_drawn(tmp_path):
+def test_the_pictures_are_those_that_the_code_draws(tmp_path):
     subprocess.run([sys.executable, "docs/draw.py", tmp_path], check=True)
-    committed = {picture.name for picture in ROOT.glob("docs/pictures/*.png")}
-    assert {picture.name for picture in tmp_path.iterdir()} == committed
+    pictures = sorted(ROOT.glob("docs/pictures/*.png"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == [path.name for path in pictures]
+    for path in pictures:
+        committed, drawn = ink(path), ink(tmp_path / path.name)
+        assert drawn.shape == committed.shape, path.name
+        assert np.abs(drawn - committed).sum() < 0.35 * committed.sum(), path.name
