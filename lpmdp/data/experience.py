@@ -171,18 +171,17 @@ def check_experience(experience: object) -> None:
 def steps_in(space: Space, sense: Sense, experience: Experience) -> Batch:
     """The same steps by the positions of another space, and in its sense."""
     source = experience.space
-    target = space
     pairs = np.zeros(source.n_pairs, dtype=np.int64)
     taken = np.unique(experience.pairs)
-    pairs[taken] = target.pairs_named(map(source.pair_labels, taken))
+    pairs[taken] = space.pairs_named(map(source.pair_labels, taken))
 
     # The last entry serves the steps that led to no state.
     states = np.full(source.n_states + 1, ENDS)
     for state in np.unique(experience.next_states[experience.terminated]):
-        found = target.state_labels.find(source.state_labels[state])
+        found = space.state_labels.find(source.state_labels[state])
         states[state] = ENDS if found is None else found
     entered = np.unique(experience.next_states[~experience.terminated])
-    states[entered] = target.state_labels.positions(source.state_labels[state] for state in entered)
+    states[entered] = space.state_labels.positions(source.state_labels[state] for state in entered)
 
     values = experience.values if sense == experience.sense else 0.0 - experience.values
     arrivals = Arrivals(states[experience.next_states], experience.terminated, experience.truncated)

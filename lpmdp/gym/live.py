@@ -49,10 +49,9 @@ class ModelReading:
     def __init__(self, mdp: MDP, dynamics: Dynamics, env: Any):
         self.space = mdp.space
         self._mdp = mdp
-        self._space = mdp.space
         self._dynamics = dynamics
         inner = getattr(env, "unwrapped", env)
-        self._states = self._space.state_labels
+        self._states = self.space.state_labels
         if getattr(inner, "state_labels", None) == mdp.states:
             self._states = Labels("state", range(len(mdp.states)))
         labels: Any = mdp.actions
@@ -70,11 +69,11 @@ class ModelReading:
         self._checked: dict[tuple[int, Any, bool], tuple[int, bool]] = {}
 
     def pairs_of(self, state: int) -> range:
-        first_pair = self._space.first_pair
+        first_pair = self.space.first_pair
         return range(first_pair.item(state), first_pair.item(state + 1))
 
     def action(self, pair: int) -> Any:
-        return self._actions[self._space.pair_actions.item(pair)]
+        return self._actions[self.space.pair_actions.item(pair)]
 
     def worth(self, state: int) -> float | None:
         if not self._dynamics.terminal.item(state):
@@ -86,10 +85,10 @@ class ModelReading:
         state = self._position(label_of(observation))
         if self._dynamics.over[state]:
             return ENDS
-        layout = self._space.layout
+        layout = self.space.layout
         if not isinstance(layout, CardTable):
             return state
-        dealt = self._space.state_labels.find(layout.opening(self._space.state_labels[state]))
+        dealt = self.space.state_labels.find(layout.opening(self.space.state_labels[state]))
         return state if dealt is None else dealt
 
     def arrival(
@@ -118,11 +117,11 @@ class ModelReading:
         if state is not None and can_end and dynamics.over[state]:
             return state, True
 
-        reached = label if state is None else self._space.state_labels[state]
+        reached = label if state is None else self.space.state_labels[state]
         event = f"{'ended its episode in' if terminated else 'went to'} state {reached!r}"
         mend = ("If that state ends it, give ", Option("terminal", [reached]), ".")
         raise ModelError(
-            f"From {self._space.name_pairs([pair])} the environment {event}, which the model "
+            f"From {self.space.name_pairs([pair])} the environment {event}, which the model "
             f"calls impossible. ",
             *(mend if expected else [_MEND]),
         )
@@ -206,14 +205,13 @@ class Discovery:
     def space(self) -> Space:
         if self._space is None:
             count = len(self._labels)
-            space = Space(
+            self._space = Space(
                 _LabelsSoFar(self._labels, self._positions),
                 self._action_labels,
                 self._first_pair[: count + 1],
                 self._pair_action[: self._first_pair[count]],
                 self._terminal[:count],
             )
-            self._space = space
         return self._space
 
     def pairs_of(self, state: int) -> range:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,13 @@ from lpmdp.model.build import Setting, model_from_outcomes, model_from_pairs
 from lpmdp.model.inputs import (
     as_table,
     is_frame,
+    is_pandas,
     is_series,
+    matched,
     named_measures,
+    names_pairs,
+    per_cell,
+    per_row,
     places_of,
     values_and_sense,
 )
@@ -193,24 +199,28 @@ def from_arrays(
             raise ModelError(f"{name} per transition must have the shape of transitions.")
         return table
 
+    def on_pairs(name: str, given: Any, missing: float) -> Floats:
+        numbers: Floats = per_cell(name, given, setting.states, setting.actions, missing)[state, action]
+        return numbers
+
     by_pair = {}
     amounts: dict[str, Floats] = {}
     for name, given in named_measures(measures).items():
         what = f"The measure {name!r}"
         if is_stack(what, given):
             amounts[name] = _expected(on_transitions(what, given), state, action, matrix)
-        elif _names_pairs(given, setting) or _is_flat(given, stack.n_states):
+        elif names_pairs(given, setting.states) or _is_flat(given, stack.n_states):
             by_pair[name] = given
         else:
-            amounts[name] = _by_row(what, given, setting, state, action, missing=0.0)
+            amounts[name] = on_pairs(what, given, missing=0.0)
     setting = replace(setting, measures=by_pair)
 
     what = f"{sense}s"
     if values is not None and is_stack(what, values):
         mdp = _with_outcomes(setting, state, action, matrix, on_transitions(what, values), amounts)
     else:
-        if values is not None and not _names_pairs(values, setting):
-            values = _by_row(what, values, setting, state, action, missing=np.nan)
+        if values is not None and not names_pairs(values, setting.states):
+            values = on_pairs(what, values, missing=np.nan)
         ending = np.zeros(len(state))
         mdp = model_from_pairs(setting, state, action, matrix, ending, values, amounts=amounts)
     if by_pair and amounts:  # put the measures back in the user's order
@@ -237,40 +247,9 @@ def _expected(amounts: Stack, state: Ints, action: Ints, matrix: Sparse) -> Floa
     return np.bincount(pair, matrix.data * each, minlength=len(state)).astype(float)
 
 
-def _names_pairs(given: Any, setting: Setting) -> bool:
-    """Whether this is a function, a mapping, or a Series labelled by (state, action)."""
-    if not is_series(given):
-        return callable(given) or isinstance(given, Mapping)
-    keys = given.index[:1].tolist()
-    is_pair = bool(keys) and isinstance(keys[0], tuple) and len(keys[0]) == 2
-    return is_pair and setting.states.find(keys[0][0]) is not None
-
-
 def _is_flat(given: Any, n_states: int) -> bool:
     """Whether this is a plain vector that does not have an entry a state."""
     return np.ndim(given) == 1 and len(given) != n_states and not is_series(given)
-
-
-def _by_row(
-    name: str, given: Any, setting: Setting, state: Ints, action: Ints, missing: float
-) -> Floats:
-    """A number for each row, from a number a state or a table of states by actions."""
-    n_states = len(setting.states)
-    n_actions = len(setting.actions)
-    if is_frame(given):
-        table = as_table(name, given, setting.states, setting.actions, missing)
-    elif is_series(given):
-        table = np.full(n_states, missing)
-        table[places_of(name, given.index, setting.states)] = as_floats(name, given)
-    else:
-        table = as_floats(name, given)
-    if table.shape not in ((n_states,), (n_states, n_actions)):
-        raise ModelError(
-            f"{name} has shape {table.shape}; it must be ({n_states},) for a value a state, "
-            f"({n_states}, {n_actions}) for states by actions, or the shape of transitions."
-        )
-    numbers: Floats = table[state] if table.ndim == 1 else table[state, action]
-    return numbers
 
 
 def _with_outcomes(
@@ -354,9 +333,7 @@ def from_pairs(
     """
     values, sense = values_and_sense(costs, rewards, sense)
     # The rows of a DataFrame and of its columns have labels too, by which they are matched.
-    labelled_rows: list[Any] = [
-        given for given in (transitions, pair_states) if hasattr(given, "iloc")
-    ]
+    labelled_rows: list[Any] = [*filter(is_pandas, (transitions, pair_states))]
     row_keys = labelled_rows[0].index if labelled_rows else None
     matrix = as_rows(transitions)
     n_pairs, n_states = matrix.shape
@@ -366,20 +343,14 @@ def from_pairs(
 
     actions = None if actions is None else tuple(actions)
     most_actions = len(actions) if actions else _MOST_UNNAMED_ACTIONS
-    state = _indices("pair_states", _matched(pair_states, row_keys), n_pairs, 0, n_states)
-    action = _indices("pair_actions", _matched(pair_actions, row_keys), n_pairs, -1, most_actions)
+    state = _indices("pair_states", matched(pair_states, row_keys), n_pairs, 0, n_states)
+    action = _indices("pair_actions", matched(pair_actions, row_keys), n_pairs, -1, most_actions)
     _check_bare_rows(matrix, state, action)
     n_actions = len(actions) if actions else int(action.max()) + 1
     action_labels = Labels.checked("action", actions, n_actions)
     setting = Setting(state_labels, action_labels, discount, sense, start, terminal)
 
-    def by_row(name: str, given: Any) -> Any:
-        if given is None or is_frame(given) or _names_pairs(given, setting):
-            return given
-        if is_series(given) and _names_states(given.index, state_labels, row_keys):
-            return dict(given.items())
-        return as_floats(f"{name} (one a row)", _matched(given, row_keys), (n_pairs,))
-
+    by_row = partial(per_row, states=state_labels, n_rows=n_pairs, row_keys=row_keys)
     return model_from_pairs(
         setting,
         state,
@@ -392,24 +363,6 @@ def from_pairs(
             for name, given in named_measures(measures).items()
         },
     )
-
-
-def _names_states(keys: Any, states: Labels, row_keys: Any) -> bool:
-    """Whether a Series' index holds states, as opposed to the numbers or names of rows."""
-    if not keys.is_unique or (row_keys is not None and keys.isin(row_keys).all()):
-        return False
-    found = [states.find(key) is not None for key in keys]
-    if keys.dtype.kind not in "iu":
-        return any(found)
-    return all(found) and not isinstance(states.labels, range)
-
-
-def _matched(given: Any, row_keys: Any) -> Any:
-    """A Series in the order of `row_keys`, if it has just those labels."""
-    if row_keys is None or not is_series(given) or len(given) != len(row_keys):
-        return given
-    same_labels = given.index.is_unique and row_keys.is_unique and row_keys.isin(given.index).all()
-    return given.loc[row_keys] if same_labels else given
 
 
 def _indices(name: str, given: ArrayLike, length: int, least: int, count: int) -> Ints:

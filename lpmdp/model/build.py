@@ -29,7 +29,6 @@ from lpmdp.model.terminal import (
     warn_of_free_traps,
     warn_of_lost_values,
 )
-from lpmdp.model.terminal import as_label_list as as_label_list
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def model_from_pairs(
         state = state[order]
         action = action[order]
         transitions = transitions[order]
-    space = _index(setting, state, action, terminals)
+    space = _space(setting, state, action, terminals)
 
     def name(pair: int) -> str:
         return setting.name(state[pair], action[pair], pair if order is None else order[pair])
@@ -154,7 +153,7 @@ def model_from_outcomes(
     rows: Any = slice(None) if order is None else order
     starts = _first_rows(state[rows], action[rows])
     heads = starts if order is None else order[starts]
-    space = _index(setting, state[heads], action[heads], terminals)
+    space = _space(setting, state[heads], action[heads], terminals)
 
     probability = probability[rows]
     sums = np.add.reduceat(probability, starts)
@@ -212,7 +211,7 @@ def _with_terminal_values(
     return np.where(terminals.declared[state], terminals.values[state], values)
 
 
-def _index(setting: Setting, state: Ints, action: Ints, terminals: Terminals) -> Space:
+def _space(setting: Setting, state: Ints, action: Ints, terminals: Terminals) -> Space:
     """The space of sorted pairs."""
     first_pair = np.flatnonzero(np.concatenate([[True], state[1:] != state[:-1], [True]]))
     pair_action = action.astype(np.int32)

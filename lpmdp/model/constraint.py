@@ -12,7 +12,7 @@ from lpmdp._base.arrays import Floats, Ints, ReadOnlyArrays, first, power_of_two
 from lpmdp._base.errors import ModelError, as_floats, as_number, warn
 from lpmdp._base.tolerances import is_feasible
 from lpmdp.model.graph import reachable_pairs
-from lpmdp.model.inputs import finite_per_pair
+from lpmdp.model.inputs import finite_per_pair, is_pandas
 from lpmdp.model.mdp import MDP, measure_named
 
 Usage: TypeAlias = str | Callable[[Any, Any], float] | Mapping[Any, Any] | ArrayLike
@@ -73,7 +73,7 @@ def _own_copy(usage: Any) -> Any:
         return usage
     if isinstance(usage, Mapping):
         return {key: deepcopy(amount) for key, amount in usage.items()}
-    if hasattr(usage, "iloc"):
+    if is_pandas(usage):
         return usage.copy()
     return as_floats("usage", usage).copy()
 

@@ -1,4 +1,8 @@
-"""A number for each state or pair, from whatever the user holds. Labels win over positions."""
+"""The one door for numbers by state or by pair, in whatever form the user holds them.
+
+Labels win over positions. `per_state` and `per_pair` serve a model that exists. A builder has no
+pairs yet, and reads by `per_cell` or `per_row`.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -30,12 +34,17 @@ _COLUMNS = (
 Sense = Literal["cost", "reward"]
 
 
+def is_pandas(given: Any) -> bool:
+    """Asking for `iloc` spares importing pandas."""
+    return hasattr(given, "iloc")
+
+
 def is_series(given: Any) -> bool:
-    return getattr(given, "ndim", None) == 1 and hasattr(given, "iloc")
+    return is_pandas(given) and given.ndim == 1
 
 
 def is_frame(given: Any) -> bool:
-    return getattr(given, "ndim", None) == 2 and hasattr(given, "iloc")
+    return is_pandas(given) and given.ndim == 2
 
 
 def _goes_by_position(keys: list[Any], labels: Labels | None) -> bool:
@@ -87,14 +96,19 @@ def as_table(name: str, given: Any, rows: Labels, columns: Labels, missing: floa
     return table
 
 
-def per_state(name: str, given: Any, states: Labels) -> Floats:
-    """A fresh finite array from an array, a mapping or a Series. States left out count as 0."""
+def by_state(name: str, given: Any, states: Labels, missing: float) -> Floats:
+    """A fresh array from an array, a mapping or a Series. A state left out gets `missing`."""
     given = labelled(given, states)
-    if isinstance(given, Mapping):
-        numbers = np.zeros(len(states))
-        numbers[states.positions(given)] = as_floats(name, list(given.values()), (len(given),))
-    else:
-        numbers = as_floats(name, given, (len(states),)).copy()
+    if not isinstance(given, Mapping):
+        return as_floats(name, given, (len(states),)).copy()
+    numbers = np.full(len(states), missing)
+    numbers[states.positions(given)] = as_floats(name, list(given.values()), (len(given),))
+    return numbers
+
+
+def per_state(name: str, given: Any, states: Labels) -> Floats:
+    """A fresh finite array, as `by_state` reads it. States left out count as 0."""
+    numbers = by_state(name, given, states, missing=0.0)
     bad = first(~np.isfinite(numbers))
     if bad is not None:
         raise ModelError(f"{name} is {numbers[bad]} for state {states[bad]!r}; give a number.")
@@ -185,6 +199,63 @@ def finite_per_pair(name: str, given: Any, space: Space) -> Floats:
             f"{name} is {numbers[bad]} for {space.name_pairs([bad])}; give a finite number."
         )
     return numbers
+
+
+def names_pairs(given: Any, states: Labels) -> bool:
+    """Whether this is a function, a mapping, or a Series labelled by (state, action)."""
+    if not is_series(given):
+        return callable(given) or isinstance(given, Mapping)
+    keys = given.index[:1].tolist()
+    is_pair = bool(keys) and isinstance(keys[0], tuple) and len(keys[0]) == 2
+    return is_pair and states.find(keys[0][0]) is not None
+
+
+def per_cell(name: str, given: Any, states: Labels, actions: Labels, missing: float) -> Floats:
+    """A table of states by actions, from such a table or from a number a state."""
+    shape = (len(states), len(actions))
+    if is_frame(given):
+        return as_table(name, given, states, actions, missing)
+    if is_series(given):
+        table = np.full(len(states), missing)
+        table[places_of(name, given.index, states)] = as_floats(name, given)
+    else:
+        table = as_floats(name, given)
+    if table.shape not in (shape[:1], shape):
+        raise ModelError(
+            f"{name} has shape {table.shape}; it must be {shape[:1]} for a value a state, "
+            f"{shape} for states by actions, or the shape of transitions."
+        )
+    return np.broadcast_to(table.reshape(len(states), -1), shape)
+
+
+def per_row(name: str, given: Any, states: Labels, n_rows: int, row_keys: Any) -> Any:
+    """An array with a number for each of a builder's rows, or else what `per_pair` will read.
+
+    `row_keys` is the pandas index of the rows, if they have one.
+    """
+    if given is None or is_frame(given) or names_pairs(given, states):
+        return given
+    if is_series(given) and _names_states(given.index, states, row_keys):
+        return dict(given.items())
+    return as_floats(f"{name} (one a row)", matched(given, row_keys), (n_rows,))
+
+
+def _names_states(keys: Any, states: Labels, row_keys: Any) -> bool:
+    """Whether a Series' index holds states, as opposed to the numbers or names of rows."""
+    if not keys.is_unique or (row_keys is not None and keys.isin(row_keys).all()):
+        return False
+    found = [states.find(key) is not None for key in keys]
+    if keys.dtype.kind not in "iu":
+        return any(found)
+    return all(found) and not isinstance(states.labels, range)
+
+
+def matched(given: Any, row_keys: Any) -> Any:
+    """A Series in the order of `row_keys`, if it has just those labels."""
+    if row_keys is None or not is_series(given) or len(given) != len(row_keys):
+        return given
+    same_labels = given.index.is_unique and row_keys.is_unique and row_keys.isin(given.index).all()
+    return given.loc[row_keys] if same_labels else given
 
 
 def named_measures(measures: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from lpmdp._base.display import html_card, short
 from lpmdp._base.errors import ModelError, as_generator, listing
 from lpmdp._base.results import Result
 from lpmdp._base.tolerances import SIX_DIGITS, are_equal
-from lpmdp.model.inputs import labelled, per_pair
+from lpmdp.model.inputs import is_pandas, labelled, per_pair
 from lpmdp.model.mdp import MDP, check_model
 from lpmdp.model.space import NO_ACTION, HasSpace, Space
 
@@ -331,7 +331,7 @@ def _non_negative(name: str, given: Any, space: Space) -> Floats:
 
 
 def _checked_probabilities(space: Space, terminal: Bools, given: Any) -> Floats:
-    by_label = isinstance(given, Mapping) or hasattr(given, "iloc")
+    by_label = isinstance(given, Mapping) or is_pandas(given)
     if isinstance(given, Mapping):
         given = _with_sure_actions(given)
     shares = _non_negative("probability", given, space)

@@ -1,4 +1,4 @@
-"""Saving and loading. The package `saved` holds the format."""
+"""Saving and loading."""
 
 import json
 import zipfile

@@ -71,7 +71,7 @@ def _space(
         cells = sum(map(len, layout.cells))
         is_even = len(set(map(len, layout.cells))) == 1
         require(is_even and cells == n_states, "the grid does not fit the states")
-    space = Space(
+    return Space(
         _labels("state", states),
         _labels("action", actions),
         first_pair.astype(np.int64, copy=False),
@@ -79,7 +79,6 @@ def _space(
         terminal,
         layout,
     )
-    return space
 
 
 def _labels(kind: str, labels: Any) -> Labels:
@@ -141,7 +140,6 @@ def _model(
     arrivals: Outcomes | None,
     noise_sd: float,
 ) -> MDP:
-
     def name(pair: int) -> str:
         return space.name_pairs([pair])
 
