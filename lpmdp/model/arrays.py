@@ -200,8 +200,8 @@ def from_arrays(
         return table
 
     def on_pairs(name: str, given: Any, missing: float) -> Floats:
-        numbers: Floats = per_cell(name, given, setting.states, setting.actions, missing)[state, action]
-        return numbers
+        table = per_cell(name, given, setting.states, setting.actions, missing)
+        return np.asarray(table[state, action])
 
     by_pair = {}
     amounts: dict[str, Floats] = {}

@@ -1,8 +1,8 @@
 """The two-way map between the user's labels and positions."""
 
-from collections import Counter
+from collections import Counter, namedtuple
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Integral
 from typing import Any, TypeGuard
 
@@ -20,6 +20,20 @@ def plain(label: Any) -> Any:
     # A timedelta64 counts as a NumPy number, but its item() can be a bare count of nanoseconds.
     is_plain = isinstance(label, np.number | np.bool_ | np.str_)
     return label.item() if is_plain and not isinstance(label, np.timedelta64) else label
+
+
+@cache
+def named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
+    """A class of named tuples that is made at run time, and can be pickled all the same."""
+    make: Any = namedtuple
+    kind = make(name, fields, rename=True)
+    # The class has no home to be imported from, so pickle must make it again.
+    kind.__reduce__ = lambda label: (named_tuple, (name, fields, tuple(label)))
+    return kind
+
+
+def named_tuple(name: str, fields: tuple[str, ...], values: Iterable[Any]) -> Any:
+    return named_tuple_class(name, fields)(*values)
 
 
 def _part(label: Any, field: str) -> Any:

@@ -2,12 +2,10 @@
 
 import math
 import zipfile
-from collections import namedtuple
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -15,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp._base.errors import ModelError
+from lpmdp.model.labels import named_tuple
 from lpmdp.saved.parts import Kind, Parts, require
 
 _NUMBERS = "biuf"
@@ -180,23 +179,6 @@ _LABEL_WRITERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
-@cache
-def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
-    def reduce(label: Any) -> tuple[Any, ...]:
-        # The class has no home to be imported from, so pickle must make it again.
-        return _named_tuple, ((name, fields, tuple(label)),)
-
-    make: Any = namedtuple
-    kind = make(name, fields, rename=True)
-    kind.__reduce__ = reduce
-    return kind
-
-
-def _named_tuple(parts: Any) -> Any:
-    name, fields, values = parts
-    return _named_tuple_class(name, fields)(*values)
-
-
 def _read_numpy_time(parts: Any) -> Any:
     kind = np.dtype(parts[0])
     if kind.kind not in "mM":
@@ -224,7 +206,7 @@ _LABEL_READERS: dict[str, Callable[[Any], Any]] = {
     "decimal": Decimal,
     "fraction": lambda parts: Fraction(parts[0], parts[1]),
     "frozenset": frozenset,
-    "named tuple": _named_tuple,
+    "named tuple": lambda parts: named_tuple(*parts),
     "numpy time": _read_numpy_time,
     "pandas interval": lambda parts: _pandas().Interval(*parts),
     "pandas period": lambda parts: _pandas().Period(ordinal=parts[0], freq=parts[1]),

@@ -11,7 +11,7 @@ from lpmdp.saved.archive import Reader, Writer, verify
 from lpmdp.saved.parts import require
 from lpmdp.saved.version_1 import Version1
 from lpmdp.tables.output import replacing
-from lpmdp.tables.sheets import FilePath
+from lpmdp.tables.table import FilePath
 
 _DOCUMENT = "lpmdp.json"
 

@@ -44,7 +44,7 @@ def contents(thing):
 def is_result(thing):
     """A loaded named-tuple label has a class that lpmdp made, but it is no result."""
     home = type(thing).__module__
-    return home.startswith("lpmdp") and not home.endswith("archive")
+    return home.startswith("lpmdp") and not home.endswith("labels")
 
 
 def digest(array):
