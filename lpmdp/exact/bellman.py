@@ -130,16 +130,11 @@ class Estimate(NamedTuple):
     values: Floats
     choice: Ints
     bound: float
-    floor: float  # the part of the bound that rounding accounts for
     errors: Floats | None = None  # a bound for each state, if one was proved
 
     @property
     def state_errors(self) -> Floats:
         return np.full(len(self.values), self.bound) if self.errors is None else self.errors
-
-    def meets(self, target: float) -> bool:
-        """Whether the bound is within the target, or as near as arithmetic allows."""
-        return self.bound <= max(target, 2 * self.floor)
 
 
 class _Shares:
@@ -235,13 +230,17 @@ class Bellman:
         """
         return max(-low, high) if self.dynamics.can_end else (high - low) / 2
 
-    def estimate(self, sweep: Sweep) -> Estimate:
+    def _shift(self, sweep: Sweep) -> float:
         """MacQueen's bounds: the optimum lies between Tv + β/(1-β) low and Tv + β/(1-β) high."""
-        discount = self.dynamics.discount
-        ahead = discount / (1 - discount)
-        shift = 0.0 if self.dynamics.can_end else ahead * (sweep.low + sweep.high) / 2
-        floor = (sweep.rounding + 2 * EPSILON * abs(shift)) / (1 - discount)
-        values = sweep.values + shift if shift else sweep.values
-        return Estimate(
-            values, sweep.choice, ahead * self.spread(sweep.low, sweep.high) + floor, floor
-        )
+        ahead = self.discount / (1 - self.discount)
+        return 0.0 if self.dynamics.can_end else ahead * (sweep.low + sweep.high) / 2
+
+    def bound(self, sweep: Sweep) -> tuple[float, float]:
+        """The error of `estimate`, and the part of it that rounding accounts for."""
+        ahead = self.discount / (1 - self.discount)
+        floor = (sweep.rounding + 2 * EPSILON * abs(self._shift(sweep))) / (1 - self.discount)
+        return ahead * self.spread(sweep.low, sweep.high) + floor, floor
+
+    def estimate(self, sweep: Sweep) -> Estimate:
+        """The middle of MacQueen's bounds. It needs a discount below 1."""
+        return Estimate(sweep.values + self._shift(sweep), sweep.choice, self.bound(sweep)[0])

@@ -11,7 +11,8 @@ from lpmdp._base.tolerances import ACCURATE, rounding_error
 from lpmdp.exact.advantages import advantages
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.optimise import Search, cost_scale, run_search
+from lpmdp.exact.optimise import Search, run_search
+from lpmdp.exact.run import cost_scale
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import Graph, ending_dynamics
 from lpmdp.model.mdp import MDP, check_model, known_costs, measure_named, signed

@@ -12,7 +12,7 @@ from lpmdp._base.results import ErrorBound, Result, along
 from lpmdp._base.tolerances import NEGLIGIBLE
 from lpmdp.exact.bellman import Bellman
 from lpmdp.exact.evaluation import from_start
-from lpmdp.exact.optimise import cost_scale
+from lpmdp.exact.run import cost_scale
 from lpmdp.model.inputs import per_state
 from lpmdp.model.lp import PerState
 from lpmdp.model.mdp import MDP, check_model, known_costs, signed

@@ -1,16 +1,18 @@
-"""Policy iteration, which also finishes the other methods' work where sweeps prove too little."""
+"""Policy iteration: evaluate a policy, improve it, and stop when no action improves.
 
-from collections.abc import Iterator
-from functools import cached_property
+At discount 1 it starts from a policy that ends, and every policy that it tries ends too.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints, first
-from lpmdp.exact.bellman import Bellman, Sweep
+from lpmdp.exact.bellman import Sweep
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.ordered import Effort, OrderedSweeps
-from lpmdp.model.graph import Graph
+from lpmdp.exact.ordered import Effort
+from lpmdp.exact.run import Run
 
 
 class EndlessGain(Exception):
@@ -25,75 +27,60 @@ class Evaluated(NamedTuple):
     values: Floats
 
 
-class PolicyIteration:
-    """Evaluate, then improve, until no action improves. At discount 1, every policy tried ends."""
+def policy_iteration(
+    run: Run,
+    chain: Chain,
+    stops_at: Callable[[Sweep], bool],
+    hasty: bool = False,
+    guess: Floats | None = None,
+) -> tuple[Evaluated, bool]:
+    """From a deterministic policy's chain, the last policy and whether nothing improves on it.
 
-    def __init__(self, graph: Graph, costs: Floats):
-        self.graph = graph
-        self.dynamics = graph.dynamics
-        self.costs = costs
-        self.ordered = OrderedSweeps(graph)
+    `stops_at` sees each round's sweep. If `hasty`, sweeps look ahead between evaluations, which
+    saves most of them.
+    """
+    previous: Floats | None = None
+    while True:
+        # Evaluate: solve v = c + βPv.
+        policy = Evaluated(chain, chain.values(run.costs, guess))
 
-    @cached_property
-    def bellman(self) -> Bellman:
-        return Bellman(self.dynamics, self.costs)
+        # Improve. Ties keep their action, and the total must fall: either guard stops a cycle.
+        sweep = run.bellman.improve(policy.values)
+        better = sweep.values < policy.values - 4 * sweep.rounding
+        better &= sweep.choice != chain.pairs
+        fell = previous is None or (policy.values - previous).sum() < 0
+        is_stable = not (better.any() and fell)
+        if stops_at(sweep) or is_stable:
+            return policy, is_stable
 
-    def rounds(
-        self, chain: Chain, hasty: bool, guess: Floats | None = None
-    ) -> Iterator[tuple[Evaluated, Sweep]]:
-        """From a deterministic policy's chain on: each policy's values, and one sweep from them.
+        previous, guess = policy.values, sweep.values
+        chain = switch(run, run.costs, policy, np.where(better, sweep.choice, chain.pairs), hasty)
 
-        If `hasty`, sweeps look ahead between evaluations, which saves most of them.
-        """
-        previous: Floats | None = None
-        while True:
-            policy = Evaluated(chain, chain.values(self.costs, guess))
-            sweep = self.bellman.improve(policy.values)
-            yield policy, sweep
-            # Ties keep their action, and the total must fall: either guard stops a cycle.
-            better = sweep.values < policy.values - 4 * sweep.rounding
-            better &= sweep.choice != chain.pairs
-            fell = previous is None or (policy.values - previous).sum() < 0
-            if not (better.any() and fell):
-                return
-            previous = policy.values
-            guess = sweep.values
-            improved = np.where(better, sweep.choice, chain.pairs)
-            chain = self.switch(self.costs, policy, improved, hasty)
 
-    def switch(self, costs: Floats, policy: Evaluated, improved: Ints, hasty: bool = True) -> Chain:
-        """The next policy: `improved`, or if `hasty` what sweeps from there find."""
-        system = policy.chain.system
-        # Another policy can fill in where this one did not, so only "iterate" is carried over.
-        iterate = system.iterate or None
-        if hasty and not iterate:
-            led_by_goal = not system.is_thin and self.ordered.reach < np.inf
-            effort = Effort(self.ordered.reach if led_by_goal else 0.0)
-            ahead = self.ordered.run(costs, policy.values, improved, effort).choice
-            chain = Chain.of(self.dynamics, ahead)
-            if chain.is_finite and not np.array_equal(ahead, policy.chain.pairs):
-                return chain
-        return self._still_ending(policy.chain.pairs, improved, iterate)
+def switch(run: Run, costs: Floats, policy: Evaluated, improved: Ints, hasty: bool = True) -> Chain:
+    """The next policy: `improved`, or if `hasty` what sweeps from there find."""
+    system = policy.chain.system
+    # Another policy can fill in where this one did not, so only "iterate" is carried over.
+    iterate = system.iterate or None
+    if hasty and not iterate:
+        led_by_goal = not system.is_thin and run.ordered.reach < np.inf
+        effort = Effort(run.ordered.reach if led_by_goal else 0.0)
+        ahead = run.ordered.run(costs, policy.values, improved, effort).choice
+        chain = Chain.of(run.dynamics, ahead)
+        if chain.is_finite and not np.array_equal(ahead, policy.chain.pairs):
+            return chain
+    return _still_ending(run, policy.chain.pairs, improved, iterate)
 
-    def _still_ending(self, old: Ints, new: Ints, iterate: bool | None) -> Chain:
-        """An improvement closes a loop only if the loop gains; undo those that rounding closed."""
-        while True:
-            chain = Chain.of(self.dynamics, new, iterate)
-            if chain.is_finite:
-                return chain
-            looping = chain.classes >= 0
-            falling = chain.loop_signs(self.costs) < 0
-            gaining = first(falling & (self.costs[new] < 0))
-            if gaining is not None:
-                raise EndlessGain(int(new[gaining]))
-            new = np.where(looping, old, new)
 
-    def greedy_ending_choice(self, values: Floats, slack: float) -> Ints:
-        """A policy that ends and is greedy within `slack` where it can be.
-
-        Plain argmin will not do: waiting for free ties with the way to the goal.
-        """
-        dynamics = self.dynamics
-        q_values = dynamics.lookahead(self.costs, values)
-        best = dynamics.spread(dynamics.least(q_values))
-        return self.graph.ending_choice(q_values <= best + slack)
+def _still_ending(run: Run, old: Ints, new: Ints, iterate: bool | None) -> Chain:
+    """An improvement closes a loop only if the loop gains; undo those that rounding closed."""
+    while True:
+        chain = Chain.of(run.dynamics, new, iterate)
+        if chain.is_finite:
+            return chain
+        looping = chain.classes >= 0
+        falling = chain.loop_signs(run.costs) < 0
+        gaining = first(falling & (run.costs[new] < 0))
+        if gaining is not None:
+            raise EndlessGain(int(new[gaining]))
+        new = np.where(looping, old, new)

@@ -12,47 +12,59 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints
-from lpmdp._base.tolerances import EPSILON, TINY
+from lpmdp._base.tolerances import EPSILON, NEGLIGIBLE, TINY
 from lpmdp.exact.advantages import advantages
+from lpmdp.exact.bellman import Estimate, Sweep
+from lpmdp.exact.chain import Chain
 from lpmdp.exact.ordered import Effort
-from lpmdp.exact.policy_iteration import Evaluated, PolicyIteration
+from lpmdp.exact.policy_iteration import Evaluated, policy_iteration, switch
+from lpmdp.exact.run import Run
 
 _MOST_ROUNDS = 100
 _MOST_MARGINS = 4  # tries for one policy; more are needed only if episodes outlast 1 / EPSILON
 
 
-class Proof(NamedTuple):
+class _Proof(NamedTuple):
     values: Floats  # the policy's, refined
     errors: Floats  # from these to the optimum, and to the policy's true values
     rounding: Floats  # what the errors would be if no other policy came close
     rival: Ints  # the policy that might gain the most
 
 
-def swept_errors(iteration: PolicyIteration, values: Floats, choice: Ints) -> Floats | None:
-    """The same bound by sweeps alone, for values on which sweeps have settled. None if they fail.
+def proved_optimum(run: Run, choice: Ints, hasty: bool = True, counted: bool = True) -> Estimate:
+    """Policy iteration, and a proof. If that finds a policy that may be better, try it too.
 
-    One margin serves all pairs, so it is quick to find, but the largest values set its size.
+    Unless `counted`, its rounds only finish another method's work, and the run's cap is ignored.
     """
-    dynamics = iteration.dynamics
-    found = advantages(dynamics, iteration.costs, values)
-    worst = found.gap - found.noise
-    own = -np.abs(found.gap[choice]) - found.noise[choice] - TINY
-    worst[choice] = own  # below 0, so that passing the check also proves that the policy ends
-    margin = -2 * float(own.min())
-    effort = Effort(iteration.ordered.reach, enough=margin / 2)
-    swept = iteration.ordered.run(worst - margin, np.zeros(len(values)), choice, effort)
-    if not swept.settled:
-        return None
-    check = advantages(dynamics, worst, swept.values)
-    return -swept.values if (check.gap >= check.noise).all() else None
+
+    def is_capped(sweep: Sweep) -> bool:
+        run.iterations += counted
+        return counted and run.left <= 0
+
+    best: Estimate | None = None
+    least_excess = np.inf
+    while True:
+        policy, is_stable = policy_iteration(run, Chain.of(run.dynamics, choice), is_capped, hasty)
+        if not is_stable:
+            return best or Estimate(policy.values, policy.chain.pairs, np.inf)
+        proof = _prove(run, policy)
+        allowed = run.target + 100 * proof.rounding + NEGLIGIBLE * np.abs(proof.values)
+        excess = float(np.max(proof.errors - allowed))
+        if best is not None and not excess < least_excess / 2:
+            return best
+        best = Estimate(proof.values, policy.chain.pairs, float(proof.errors.max()), proof.errors)
+        if excess <= 0 or np.array_equal(proof.rival, policy.chain.pairs):
+            return best
+        least_excess = excess
+        choice = proof.rival
 
 
-def prove(iteration: PolicyIteration, policy: Evaluated) -> Proof:
+def _prove(run: Run, policy: Evaluated) -> _Proof:
     """Refine a policy's values, and bound their distance from the optimum."""
-    dynamics = iteration.dynamics
+    dynamics = run.dynamics
     choice = policy.chain.pairs
     system = policy.chain.system
-    rough = advantages(dynamics, iteration.costs, policy.values)
+    rough = advantages(dynamics, run.costs, policy.values)
     correction = system.solve(rough.gap[choice])
     fine = advantages(dynamics, rough.gap, correction)
     noise = rough.noise + fine.noise
@@ -61,21 +73,21 @@ def prove(iteration: PolicyIteration, policy: Evaluated) -> Proof:
     worst[choice] = -np.abs(fine.gap[choice]) - noise[choice]
 
     own = system.solve(worst[choice])
-    gains, rival = _greatest_gains(iteration, worst, noise, policy._replace(values=own))
+    gains, rival = _greatest_gains(run, worst, noise, policy._replace(values=own))
     values = policy.values + correction
     last_digit = EPSILON * np.abs(values)
-    return Proof(values, np.abs(gains) + last_digit, np.abs(own) + last_digit, rival)
+    return _Proof(values, np.abs(gains) + last_digit, np.abs(own) + last_digit, rival)
 
 
 def _greatest_gains(
-    iteration: PolicyIteration, worst: Floats, noise: Floats, policy: Evaluated
+    run: Run, worst: Floats, noise: Floats, policy: Evaluated
 ) -> tuple[Floats, Ints]:
     """l, or infinities if none was found, and the last policy tried.
 
     The search lowers the costs by a further margin. That lets it stop short of its optimum, and
     lets the check pass in spite of its own rounding.
     """
-    dynamics = iteration.dynamics
+    dynamics = run.dynamics
     chain, gains = policy
     choice = chain.pairs
     margin = noise + TINY
@@ -102,7 +114,7 @@ def _greatest_gains(
             better = choice.copy()
             best_last = rivals[np.argsort(-check.gap[rivals])]
             better[dynamics.pair_states[best_last]] = best_last
-            chain = iteration.switch(lowered, Evaluated(chain, gains), better)
+            chain = switch(run, lowered, Evaluated(chain, gains), better)
             if not np.array_equal(chain.pairs, choice):
                 tries = 0
             elif not own_failure:
@@ -111,3 +123,22 @@ def _greatest_gains(
         solved_for = lowered[choice]
         gains = chain.system.solve(solved_for, guess=gains)
     return np.full(len(gains), np.inf), choice
+
+
+def swept_errors(run: Run, values: Floats, choice: Ints) -> Floats | None:
+    """The same bound by sweeps alone, for values on which sweeps have settled. None if they fail.
+
+    One margin serves all pairs, so it is quick to find, but the largest values set its size.
+    """
+    dynamics = run.dynamics
+    found = advantages(dynamics, run.costs, values)
+    worst = found.gap - found.noise
+    own = -np.abs(found.gap[choice]) - found.noise[choice] - TINY
+    worst[choice] = own  # below 0, so that passing the check also proves that the policy ends
+    margin = -2 * float(own.min())
+    effort = Effort(run.ordered.reach, enough=margin / 2)
+    swept = run.ordered.run(worst - margin, np.zeros(len(values)), choice, effort)
+    if not swept.settled:
+        return None
+    check = advantages(dynamics, worst, swept.values)
+    return -swept.values if (check.gap >= check.noise).all() else None

@@ -2,7 +2,7 @@
 
 from dataclasses import field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from lpmdp.exact.evaluation import occupancy, tied_pairs
 from lpmdp.model.graph import ending_dynamics
 from lpmdp.model.mdp import MDP, known_costs, signed
 from lpmdp.model.policy import PolicyResult
-
-if TYPE_CHECKING:
-    pass
 
 
 def _none() -> Floats:

@@ -10,7 +10,8 @@ from lpmdp._base.tolerances import ACCURATE, SIX_DIGITS
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.constrained import solve_constrained as solve_constrained
 from lpmdp.exact.evaluation import from_start
-from lpmdp.exact.optimise import METHODS, Search, cost_scale, run_search
+from lpmdp.exact.optimise import METHODS, Search, run_search
+from lpmdp.exact.run import DEFAULT_CAP, cost_scale
 from lpmdp.exact.solution import Solution
 from lpmdp.model.constraint import Constraint, as_limits
 from lpmdp.model.mdp import MDP, check_model, known_costs, signed
@@ -82,7 +83,7 @@ def solve(
         solution = solve_constrained(mdp, costs, limits, method, tol, cap)
     else:
         target = scaled_tolerance(tol, costs)
-        search = Search(mdp.dynamics, costs, target, cap, acceptable=target)
+        search = Search(mdp.dynamics, costs, target, cap or DEFAULT_CAP, acceptable=target)
         search.iterates = [] if keep_iterates else None
         found = run_search(mdp, search, method)
         values = signed(mdp, found.values)
@@ -97,7 +98,7 @@ def solve(
             mdp=mdp,
         )
     if not solution.converged:
-        _warn_unconverged(solution, tol, cap or Search.DEFAULT_CAP)
+        _warn_unconverged(solution, tol, cap or DEFAULT_CAP)
     return solution
 
 

@@ -1,18 +1,220 @@
-"""A chain's linear equations, with each part solved by the method that suits its shape."""
+"""A chain's linear equations, solved one strongly connected component after another.
+
+The matrix is D - M, as in `lpmdp.linalg.elimination`. In the order of the components it is block
+triangular, so only the blocks need solving. Most are single states, or thin: short cycles and
+narrow bands, which fill in little when eliminated in the order of a depth-first search. `_Thin`
+does those, with no subtraction and no set-up. A wide `_Block` is handed to a general method.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints, Sparse
-from lpmdp._base.jit import rows_of
-from lpmdp._base.tolerances import ACCURATE, EPSILON
+from lpmdp._base.jit import Indices, Rows, kernel, rows_of
+from lpmdp._base.tolerances import ACCURATE, EPSILON, TINY
 from lpmdp.exact.relaxation import Relaxation
-from lpmdp.exact.triangular import Triangular
 from lpmdp.linalg.elimination import Elimination, Pattern
 from lpmdp.linalg.sparse import fills_in
 from lpmdp.model.graph import Components, components
+
+# A component is wide once its elimination has taken more multiply-adds than setting up a general
+# method would, which is about this many, and this many more for each transition read so far.
+_SET_UP = 500_000
+_PER_TRANSITION = 20
+_LEAST_PIVOT = float(np.sqrt(TINY))  # stands in for a chance of leaving that underflows
+
+
+class _Factors(NamedTuple):
+    """States go by their places in the order. Row i of L is start[i]:middle[i], and U follows.
+
+    L also holds the moves to earlier components, whose values are known when they are needed.
+    """
+
+    start: Indices
+    middle: Indices
+    column: Indices
+    value: Floats
+    pivot: Floats
+
+
+class _Scratch(NamedTuple):
+    place: Indices  # each state's place in the order
+    escape: Floats  # each finished row's chance of leaving its component
+    row: Floats  # the row at hand, by place
+    earlier: Indices  # the places in it that are still to be eliminated
+    later: Indices  # and those that go to U
+
+
+@kernel
+def _eliminate(
+    moves: Rows,
+    leak: Floats,
+    parts: Components,
+    factors: _Factors,
+    scratch: _Scratch,
+    begin: int,
+    skip: int,
+) -> int:
+    """Factorise from component `begin` on, and return the first that is wide, or else the count.
+
+    Component `skip` gets only its moves to earlier components.
+    """
+    start, middle, column, value, pivot = factors
+    place, escape, row, earlier, later = scratch
+    for part in range(begin, len(parts.cuts) - 1):
+        low = parts.cuts[part]
+        allowance = np.int64(_SET_UP)
+        for i in range(low, parts.cuts[part + 1]):
+            state = parts.order[i]
+            filled = np.int64(start[i])
+            leaving = leak[state]
+            n_earlier = 0
+            n_later = 0
+            for entry in range(moves.start[state], moves.start[state + 1]):
+                j = place[moves.column[entry]]
+                allowance += _PER_TRANSITION
+                if j < low:
+                    column[filled] = j
+                    value[filled] = moves.value[entry]
+                    filled += 1
+                    leaving += moves.value[entry]
+                elif j != i and part != skip:
+                    if row[j] == 0.0 and j < i:
+                        earlier[n_earlier] = j
+                        n_earlier += 1
+                    elif row[j] == 0.0:
+                        later[n_later] = j
+                        n_later += 1
+                    row[j] += moves.value[entry] + TINY  # so that 0 means absent
+            # Replace each move to an earlier state by the moves that follow from there.
+            while n_earlier > 0:
+                least = 0
+                for other in range(1, n_earlier):
+                    if earlier[other] < earlier[least]:
+                        least = other
+                k = earlier[least]
+                n_earlier -= 1
+                earlier[least] = earlier[n_earlier]
+                visits = row[k] / pivot[k]
+                row[k] = 0.0
+                column[filled] = k
+                value[filled] = visits
+                filled += 1
+                leaving += visits * escape[k]
+                allowance -= 4 + n_earlier + np.int64(start[k + 1] - middle[k])
+                for entry in range(middle[k], start[k + 1]):
+                    j = column[entry]
+                    if j != i:  # coming back is not leaving
+                        if row[j] == 0.0 and j < i:
+                            earlier[n_earlier] = j
+                            n_earlier += 1
+                        elif row[j] == 0.0:
+                            later[n_later] = j
+                            n_later += 1
+                        row[j] += visits * value[entry] + TINY
+            middle[i] = filled
+            escape[i] = leaving
+            for other in range(n_later):
+                j = later[other]
+                column[filled] = j
+                value[filled] = row[j]
+                filled += 1
+                leaving += row[j]
+                row[j] = 0.0
+            start[i + 1] = filled
+            pivot[i] = leaving if leaving > _LEAST_PIVOT else _LEAST_PIVOT
+            if part == skip:
+                pivot[i] = 1.0
+            elif allowance < 0 or filled + len(moves.value) + len(row) > len(value):
+                return part
+    return len(parts.cuts) - 1
+
+
+@kernel
+def _substitute(factors: _Factors, cuts: Indices, x: Floats) -> None:
+    """Solve with L and then U in each of these components, in place."""
+    start, middle, column, value, pivot = factors
+    for part in range(len(cuts) - 1):
+        for i in range(cuts[part], cuts[part + 1]):
+            total = x[i]
+            for entry in range(start[i], middle[i]):
+                total += value[entry] * x[column[entry]]
+            x[i] = total
+        for k in range(np.int64(cuts[part + 1]) - 1, np.int64(cuts[part]) - 1, -1):
+            total = x[k]
+            for entry in range(middle[k], start[k + 1]):
+                total += value[entry] * x[column[entry]]
+            x[k] = total / pivot[k]
+
+
+@kernel
+def _substitute_transposed(factors: _Factors, cuts: Indices, x: Floats) -> None:
+    """The same steps transposed, from the last to the first."""
+    start, middle, column, value, pivot = factors
+    for part in range(len(cuts) - 2, -1, -1):
+        for i in range(cuts[part], cuts[part + 1]):
+            x[i] /= pivot[i]
+            for entry in range(middle[i], start[i + 1]):
+                x[column[entry]] += value[entry] * x[i]
+        for k in range(np.int64(cuts[part + 1]) - 1, np.int64(cuts[part]) - 1, -1):
+            for entry in range(start[k], middle[k]):
+                x[column[entry]] += value[entry] * x[k]
+
+
+class _Thin:
+    """The thin components' factors, and a list of the wide components that they leave out.
+
+    Vectors here are by place: x[place[s]] belongs to state s.
+    """
+
+    def __init__(self, moves: Sparse, leak: Floats, parts: Components):
+        size = len(leak)
+        self.parts = parts
+        self.count = len(self.parts.cuts) - 1
+        self.place = np.empty(size, dtype=np.uint32)
+        self.place[self.parts.order] = np.arange(size, dtype=np.uint32)
+        self.wide: list[int] = []
+        self._factors = _Factors(
+            np.zeros(size + 1, dtype=np.uint32),
+            np.empty(size, dtype=np.uint32),
+            np.empty(0, dtype=np.uint32),
+            np.empty(0),
+            np.empty(size),
+        )
+        spare = 2 * (moves.nnz + size)  # no row, and no skipped component, is longer than half
+        self._make_room(2 * spare + min(size**2, _SET_UP // 20))
+        lists = np.empty((2, size), dtype=np.uint32)
+        scratch = _Scratch(self.place, np.empty(size), np.zeros(size), lists[0], lists[1])
+        given = (rows_of(moves), leak, self.parts)
+        part = _eliminate(*given, self._factors, scratch, 0, -1)
+        while part < self.count:
+            room = len(self._factors.value)
+            skip = part
+            if int(self._factors.start.max()) + spare // 2 > room:
+                self._make_room(4 * room)
+                skip = -1
+            else:
+                self.wide.append(part)
+            part = _eliminate(*given, self._factors, scratch, part, skip)
+
+    def _make_room(self, entries: int) -> None:
+        column = np.empty(entries, dtype=np.uint32)
+        value = np.empty(entries)
+        used = self._factors.start.max()
+        column[:used] = self._factors.column[:used]
+        value[:used] = self._factors.value[:used]
+        self._factors = self._factors._replace(column=column, value=value)
+
+    def states_of(self, part: int) -> Ints:
+        return np.sort(self.parts.order[self.parts.cuts[part] : self.parts.cuts[part + 1]])
+
+    def substitute(self, x: Floats, begin: int, end: int, transposed: bool) -> None:
+        """Solve components begin:end in place. A wide one only trades values with earlier ones."""
+        steps = _substitute_transposed if transposed else _substitute
+        steps(self._factors, self.parts.cuts[begin : end + 1], x)
 
 
 class _Block:
@@ -92,9 +294,9 @@ class ChainSystem:
         self._at_once = _Block(moves, leak, iterate=True) if iterate else None
 
     @cached_property
-    def _thin(self) -> Triangular:
+    def _thin(self) -> _Thin:
         parts = self._parts or components(self._moves.indptr, self._moves.indices)
-        return Triangular(self._moves, self._leak, parts)
+        return _Thin(self._moves, self._leak, parts)
 
     @cached_property
     def _blocks(self) -> dict[int, tuple[Ints, _Block]]:
