@@ -29,9 +29,24 @@ def kernel(function: _Function) -> _Function:
         return cast(_Function, numba.njit(**_OPTIONS)(function))
 
 
+def unsealed(array: NDArray[Any]) -> NDArray[Any]:
+    """A writable view of a model's array, for a kernel that only reads it.
+
+    Numba would compile a second copy of the kernel for a read-only array.
+    """
+    if array.flags.writeable:
+        return array
+    view = array.view()
+    try:
+        view.flags.writeable = True
+    except ValueError:  # the memory itself is read-only, as in a mapped file
+        return array.copy()
+    return view
+
+
 def unsigned(indices: Ints) -> Indices:
     """Unsigned indices spare Numba its check for negative ones."""
-    return indices.astype(np.int32, copy=False).view(np.uint32)
+    return unsealed(indices.astype(np.int32, copy=False)).view(np.uint32)
 
 
 class Rows(NamedTuple):
@@ -43,4 +58,4 @@ class Rows(NamedTuple):
 
 
 def rows_of(matrix: Sparse) -> Rows:
-    return Rows(unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data)
+    return Rows(unsigned(matrix.indptr), unsigned(matrix.indices), unsealed(matrix.data))
