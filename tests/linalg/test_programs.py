@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from scipy.optimize import linprog
 
-from lpmdp.linalg.programs import Program
+from lpmdp.linalg import programs
+from lpmdp.linalg.programs import Answer, Program
 from lpmdp.linalg.simplex import Status
 from tests.support import seeds
 
@@ -30,8 +31,28 @@ def test_an_answer_that_highs_gets_wrong_is_noticed_and_redone():
     program = Program(np.array([1.0, 2, 3]), matrix, np.array([1, 0, 1, 1.0]), inequalities=3)
     assert program.solve_exactly().x.tolist() == [0, 0, 1]
     by_highs = program.solve_with_highs()
-    assert not by_highs.checked or by_highs.x.tolist() == [0, 0, 1]
+    assert by_highs.checked == (by_highs.x.tolist() == [0, 0, 1])
     assert program.solve().x.tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("x", "prices", "right"),
+    [
+        ([0.25, 0.75], [2, -1], True),
+        ([1, 0], [1, 0], False),  # over the limit
+        ([0, 1], [2, 0], False),  # feasible, but the first column would gain
+        ([0.2, 0.8], [2, -1], False),  # a price on a limit that has slack
+        ([0.25, 0.750001], [2, -1], False),
+    ],
+)
+def test_only_the_optimum_passes_the_check(monkeypatch, x, prices, right):
+    answer = Answer(Status.SOLVED, np.array(x, float), np.array(prices, float), 0, checked=False)
+    monkeypatch.setattr(programs, "_call_highs", lambda *_: answer)
+    monkeypatch.setattr(programs, "power_of_two", lambda size: 1.0)  # so that nothing is scaled
+    matrix = np.array([[1.0, 1], [1, 0]])
+    program = Program(np.array([1.0, 2]), matrix, np.array([1, 0.25]), inequalities=1)
+    assert program.solve_with_highs().checked == right
+    assert program.solve().x.tolist() == [0.25, 0.75]
 
 
 def test_the_widest_optimum_uses_every_tied_column():
