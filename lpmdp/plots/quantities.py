@@ -1,15 +1,14 @@
 """Pictures of a number, or a range, for each state or pair."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lpmdp._base import drawing
 from lpmdp._base.arrays import Floats
-from lpmdp._base.errors import ModelError, as_count, as_floats
+from lpmdp._base.errors import ModelError, as_count
 from lpmdp._base.tolerances import NEGLIGIBLE
-from lpmdp.model.inputs import labelled, per_pair
+from lpmdp.model.inputs import by_state, per_pair
 from lpmdp.model.mdp import MDP
 from lpmdp.model.space import Space
 from lpmdp.plots import canvas
@@ -53,14 +52,7 @@ def values(mdp: MDP | Space, values: Any, *, ax: "Axes | None" = None) -> "Axes"
     >>> ax = lpmdp.plots.values(cards, lpmdp.solve(cards).values)
     """
     space = canvas.checked_space(mdp)
-    given = labelled(values, space.state_labels)
-    if isinstance(given, Mapping):
-        numbers = np.full(space.n_states, np.nan)
-        numbers[space.state_labels.positions(given)] = as_floats(
-            "values", [*given.values()], (len(given),)
-        )
-    else:
-        numbers = as_floats("values", given, (space.n_states,))
+    numbers = by_state("values", values, space.state_labels, missing=np.nan)
     name = f"expected {mdp.sense}" if isinstance(mdp, MDP) else "value"
     board = board_of(space)
     if board is None:
