@@ -22,6 +22,7 @@ class Ledger:
         self.observations = observations
         self.keeps_steps = keeps_steps
         self.used = 0
+        self.pending: Ints | int = 0  # by pair, the trials that a study is waiting for
         self.has_drawn = False
         self.has_acted = False
         self._largest = 0.0

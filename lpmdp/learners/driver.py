@@ -15,7 +15,7 @@ from lpmdp.exact.chain import Chain
 from lpmdp.exact.optimise import NoOptimum
 from lpmdp.inference.certificate import Certificate
 from lpmdp.learners.history import Checkpoint, History, Learned, with_arrays
-from lpmdp.learners.protocol import Learner, Run, no_constraints
+from lpmdp.learners.protocol import Learner, Run, is_proposer, no_constraints, proposal, started
 from lpmdp.learners.task import Task
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy, as_policy, policy_of
@@ -65,7 +65,7 @@ def _run(learner: Learner, task: Task, most: int, bar: Any) -> tuple[Run, list[C
     idle_steps = 0
     done = False
     began = perf_counter()
-    run = learner.start(task)
+    run = started(learner, task)
     while not done:
         before = ledger.used
         done = not task.remaining or advance(run, task) or not task.remaining
@@ -93,10 +93,9 @@ def _run(learner: Learner, task: Task, most: int, bar: Any) -> tuple[Run, list[C
 
 def advance(run: Any, task: Task) -> bool:
     """Let a run learn from some more samples. True if it asks to stop."""
-    if not hasattr(run, "propose"):
-        return bool(run.step())
-    pairs = run.propose(task.remaining)
-    return bool(run.update(task.draw(pairs)))
+    if is_proposer(run):
+        return bool(run.update(task.draw(proposal(run, task, task.remaining))))
+    return bool(run.step())
 
 
 def _checkpoint(run: Run, task: Task, steps: int, began: float) -> Checkpoint:

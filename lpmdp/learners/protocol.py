@@ -1,13 +1,14 @@
 """What a learner must do."""
 
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lpmdp._base.arrays import Ints
 from lpmdp._base.errors import ModelError
 from lpmdp.data.experience import Batch
-from lpmdp.learners.task import Task
+from lpmdp.learners.task import Task, as_positions
 from lpmdp.model.policy import Policy, PolicyLike
 
 LARGEST_BATCH = 2**20  # so that memory does not grow with the budget
@@ -72,6 +73,34 @@ class Learner(Protocol):
 
     def start(self, task: Task, /) -> Run:
         """Begin a run. Keep all of its state in the run, so that the learner can be used again."""
+
+
+def started(learner: Learner, task: Task) -> Run:
+    """A fresh run, which has the methods of one kind of run or the other."""
+    run = learner.start(task)
+    if not _has(run, "policy") or not (is_proposer(run) or _has(run, "step")):
+        raise ModelError(
+            f"{type(learner).__name__}.start(task) returned a {type(run).__name__}. It must return "
+            f"a run that has policy(), and either propose(n) with update(batch), or step()."
+        )
+    return run
+
+
+def is_proposer(run: Run) -> TypeGuard[Proposer]:
+    return _has(run, "propose") and _has(run, "update")
+
+
+def _has(run: Run, method: str) -> bool:
+    return callable(getattr(run, method, None))
+
+
+def proposal(run: Proposer, task: Task, n: int) -> Ints:
+    """What the run proposes, checked."""
+    name = f"{type(run).__name__}.propose"
+    pairs = as_positions(task.space, run.propose(n), f"{name} must return")
+    if len(pairs) > n:
+        raise ModelError(f"{name}({n}) returned {len(pairs):,} pairs; return at most n.")
+    return pairs
 
 
 def batch_size(task: Task, given: int | None = None) -> int:

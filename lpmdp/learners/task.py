@@ -1,11 +1,13 @@
 """What a learner is given."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.display import short
 from lpmdp._base.errors import ModelError, as_count
 from lpmdp._base.tolerances import EPSILON
 from lpmdp.data.experience import Batch, Experience
@@ -18,6 +20,8 @@ from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, as_policy
 from lpmdp.model.space import Space
 
+MOST_SAMPLES = 10**15  # counts up to here are exact as floats
+
 
 class Task:
     """A learner's whole view of the problem. `learn` makes it.
@@ -29,6 +33,8 @@ class Task:
     ----------
     samples : int
         The budget.
+    has_budget : bool
+        False in a `Study`, where `samples` and `remaining` are too large ever to be reached.
     discount : float
     sense : {"cost", "reward"}
         Whether the values are to be minimised or maximised.
@@ -38,6 +44,10 @@ class Task:
         Whether `mdp` and `observations` are at hand.
     rng : numpy.random.Generator
         The only randomness that a learner may use.
+    features : mapping
+        What the user gave as `features=`: by name, a number for each of `space.pairs`.
+    memory : mapping
+        In a `Study` that was reopened, what the run's `memory()` last gave. Otherwise it is empty.
 
     Examples
     --------
@@ -58,17 +68,22 @@ class Task:
         self,
         source: Source,
         mdp: MDP | None,
-        samples: int,
+        samples: int | None,
         discount: float,
         rng: np.random.Generator,
         constraints: tuple[Constraint, ...] = (),
+        features: Mapping[str, Floats] | None = None,
+        memory: Mapping[str, Any] | None = None,
     ):
-        self.samples = samples
+        self.samples = MOST_SAMPLES if samples is None else samples
+        self.has_budget = samples is not None
         self.discount = discount
         self.sense: Sense = source.ledger.sense
         self.is_live = source.is_live
         self.has_model = mdp is not None
         self.rng = rng
+        self.features = dict(features or {})
+        self.memory = dict(memory or {})
         self._source = source
         self._ledger = source.ledger
         self._mdp = mdp
@@ -108,7 +123,7 @@ class Task:
     @property
     def taken(self) -> Ints:
         """How many samples of each pair there will be, once all that were proposed have come."""
-        return self.observations.count
+        return self.observations.tally.count + self._ledger.pending
 
     @property
     def experience(self) -> Experience:
@@ -124,15 +139,9 @@ class Task:
 
     def draw(self, pairs: ArrayLike) -> Batch:
         """One independent step from each of `pairs`, which are positions in `space.pairs`."""
-        positions = np.array(pairs)
-        n_pairs = self.space.n_pairs
-        whole = positions.dtype.kind in "iu" or not positions.size
-        if positions.ndim != 1 or not whole:
-            raise ModelError("draw takes a list of positions in task.space.pairs.")
-        if positions.size and (positions.min() < 0 or positions.max() >= n_pairs):
-            raise ModelError(f"draw takes positions in task.space.pairs, from 0 to {n_pairs - 1}.")
+        positions = as_positions(self.space, pairs, "draw takes")
         self._check_budget(len(positions))
-        return self._source.draw(positions.astype(np.int64, copy=False))
+        return self._source.draw(positions)
 
     def walk(self, probabilities: Any, steps: int) -> Batch:
         """Act by a policy for some steps, on from where the last walk or `step` stopped.
@@ -179,7 +188,7 @@ class Task:
         return choices[label]
 
     def _check_budget(self, wanted: int) -> None:
-        if wanted > self.samples - self._ledger.used:
+        if wanted > self.remaining:
             raise ModelError(
                 f"The learner asked for {wanted:,} samples with {self.remaining:,} left. "
                 f"Ask for at most task.remaining."
@@ -195,6 +204,17 @@ class Task:
             if shares.min() >= 0 and np.abs(space.total(shares) - 1).max() <= np.sqrt(EPSILON):
                 return shares
         return Policy(self.space, probabilities=given).probabilities
+
+
+def as_positions(space: Space, pairs: ArrayLike, rule: str) -> Ints:
+    """A learner's choice of pairs, checked. `rule` begins the message."""
+    positions = np.array(pairs)
+    whole = positions.dtype.kind in "iu" or not positions.size
+    if positions.ndim != 1 or not whole:
+        raise ModelError(f"{rule} a list of positions in task.space.pairs, not {short(pairs)}.")
+    if positions.size and (positions.min() < 0 or positions.max() >= space.n_pairs):
+        raise ModelError(f"{rule} positions in task.space.pairs, from 0 to {space.n_pairs - 1}.")
+    return positions.astype(np.int64, copy=False)
 
 
 def visits_of(task: Task) -> Ints | None:

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -71,3 +72,38 @@ def test_a_sound_learner_of_ones_own_passes():
 def test_a_fault_is_caught_and_named(fault, message):
     with pytest.raises(lpmdp.ModelError, match=message):
         lpmdp.check_learner(Averaging(fault))
+
+
+def proposer(**methods):
+    """Each pair in turn, but for the methods that are given. None takes one away."""
+
+    def start(task):
+        sound = {
+            "propose": lambda n: np.argsort(task.taken, kind="stable").repeat(200)[:n],
+            "update": lambda batch: None,
+            "policy": lambda: lpmdp.fit(task.mdp, task.observations, unseen=0).policy,
+        }
+        return SimpleNamespace(**sound | methods)
+
+    return SimpleNamespace(start=start)
+
+
+def test_a_sound_proposer_of_ones_own_passes():
+    assert lpmdp.check_learner(proposer()) is None
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"update": None}, r"either propose\(n\) with update\(batch\), or step\(\)"),
+        ({"policy": None}, r"a run that has policy\(\)"),
+        ({"propose": lambda n: [0] * 50}, r"propose\(11\) returned 50 pairs"),
+        ({"propose": lambda n: [("new", "coast")]}, "propose must return a list of positions"),
+        ({"propose": lambda n: None}, "propose must return a list of positions.*not None"),
+        ({"propose": lambda n: [6]}, "propose must return positions.*from 0 to 5"),
+        ({"propose": lambda n: []}, "takes no samples"),
+    ],
+)
+def test_a_fault_of_a_proposer_is_caught_and_named(methods, message):
+    with pytest.raises(lpmdp.ModelError, match=message):
+        lpmdp.check_learner(proposer(**methods))
