@@ -7,9 +7,10 @@ import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints
 from lpmdp._base.errors import ModelError, Option, as_number
-from lpmdp.data.observations import Observations, check_observations, mean_costs, unseen_pairs
+from lpmdp.data.observations import Observations, check_observations, unseen_pairs
 from lpmdp.exact.solution import Solution
 from lpmdp.exact.solve import solve
+from lpmdp.inference.belief import believe
 from lpmdp.model.constraint import Constraint, as_constraints, usage_by_pair
 from lpmdp.model.graph import Graph, reachable_pairs
 from lpmdp.model.mdp import MDP, signed, with_costs
@@ -71,7 +72,8 @@ def fit(
             Option("unseen"),
             ".",
         )
-    costs = mean_costs(observations, value if mdp.sense == "cost" else -value)
+    costs = believe(observations).mean
+    costs[missing] = value if mdp.sense == "cost" else -value
     if avoid and len(missing):
         return _solve_without(mdp, costs, missing, constraints)
     return solve(with_costs(mdp, costs), constraints=constraints)

@@ -7,7 +7,6 @@ import numpy as np
 from lpmdp._base.arrays import Ints
 from lpmdp._base.errors import check_choice
 from lpmdp.data.experience import Batch
-from lpmdp.data.observations import mean_costs
 from lpmdp.exact.constrained import Discounted, require_feasible
 from lpmdp.exact.optimise import exact_optimum
 from lpmdp.exact.solve import solve_constrained
@@ -88,8 +87,7 @@ class _Run:
 
     def policy(self) -> Policy:
         mdp = self._task.mdp
-        seen = self._task.observations
-        costs = believe(seen, shrinkage=True).mean if self._shrinkage else mean_costs(seen)
+        costs = believe(self._task.observations, self._shrinkage).mean
         if self._limits:
             return solve_constrained(mdp, costs, self._limits).policy
         return policy_of(mdp, exact_optimum(mdp, costs).choice)
