@@ -20,7 +20,7 @@ from lpmdp.model.constraint import Constraint, as_limits
 from lpmdp.model.graph import reachable_pairs, require_bounded
 from lpmdp.model.mdp import MDP
 from lpmdp.projection.flow import FlowProjection
-from lpmdp.projection.limited import LimitedProjection
+from lpmdp.projection.polytope import LimitedProjection
 
 Objective: TypeAlias = Callable[[Floats], tuple[float, ArrayLike]]
 

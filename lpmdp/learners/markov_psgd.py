@@ -10,7 +10,7 @@ from lpmdp.exact.chain import Chain
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.psgd import BatchDescent
 from lpmdp.learners.task import Task
-from lpmdp.learners.trajectory import Explorer, check_walk_options
+from lpmdp.learners.trajectory import Steps, Walk, check_walk_options
 from lpmdp.model.lp import PerState
 from lpmdp.sa.schedules import Schedule, check_schedule
 
@@ -53,12 +53,12 @@ class MarkovPSGD:
         return _Run(self, task)
 
 
-class _Run(BatchDescent):
+class _Run(BatchDescent, Walk):
     """Follows the occupancy's policy, and weighs each sample by the walk's stationary law."""
 
     def __init__(self, options: MarkovPSGD, task: Task):
-        self._explorer = Explorer(task, options.exploration, options.batch_size)
-        super().__init__(task, options.weights, options.step, self._explorer.batch)
+        Walk.__init__(self, task, options.exploration, options.batch_size)
+        BatchDescent.__init__(self, task, options.weights, options.step, self.batch)
         dynamics = task.mdp.dynamics
         # A walk that restarts at random visits pairs in proportion to a discounted occupancy.
         self._restarting = replace(dynamics, discount=1 - RESTART_CHANCE)
@@ -67,10 +67,11 @@ class _Run(BatchDescent):
         self._least_share = 1 / (_LARGEST_WEIGHT * len(dynamics.live_pairs))
         self._iterative: bool | None = None
 
-    def step(self) -> None:
-        policy = self.shares()
-        steps = self._explorer.walk(policy)
-        shares = self._stationary(self._explorer.behaviour(policy))
+    def followed(self) -> Floats:
+        return self.shares()
+
+    def learn_from(self, steps: Steps) -> None:
+        shares = self._stationary(self.behaviour())
         self.learn(steps.pairs, steps.costs, 1 / np.maximum(shares, self._least_share))
 
     def _stationary(self, behaviour: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """Projected stochastic gradient descent on the occupancy LP.
 
 Each step samples some pairs, estimates the costs, which are the gradient, chooses a step size, and
-projects back onto the flow constraints. The other PSGD learners change the first three.
+projects back onto the flow constraints. `Descent` projects, `BatchDescent` estimates and chooses
+the size, and `_Run` samples. The other PSGD learners keep the first, or the first two.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Floats, Ints, first
-from lpmdp._base.errors import ModelError, as_count, as_floats, check_choice
+from lpmdp._base.errors import ModelError, as_count, check_choice
 from lpmdp._base.tolerances import is_zero
 from lpmdp.data.experience import Batch
 from lpmdp.data.observations import mean_costs
@@ -235,12 +236,7 @@ def _sampling_shares(mdp: MDP, sampling: Any) -> Floats:
     """The probability of drawing each live pair."""
     space = mdp.space
     live = mdp.dynamics.live_pairs
-    if sampling is None:
-        shares = np.ones(len(live))
-    elif callable(sampling):
-        shares = as_floats("sampling", [sampling(*mdp.pairs[pair]) for pair in live], live.shape)
-    else:
-        shares = per_pair("sampling", sampling, space)[live]
+    shares = np.ones(len(live)) if sampling is None else per_pair("sampling", sampling, space)[live]
     bad = first(~((shares > 0) & (shares < np.inf)))
     if bad is not None:
         raise ModelError(

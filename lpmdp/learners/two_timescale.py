@@ -11,7 +11,8 @@ from lpmdp.learners.protocol import Run
 from lpmdp.learners.psgd import Descent
 from lpmdp.learners.task import Task
 from lpmdp.learners.trajectory import (
-    Explorer,
+    Steps,
+    Walk,
     check_walk_options,
     relative_change,
     steps_by_visit,
@@ -69,16 +70,18 @@ def track(tracked: Floats, pairs: Ints, costs: Floats, sizes: Floats) -> None:
         tracked[pairs[t]] += sizes[t] * (costs[t] - tracked[pairs[t]])
 
 
-class _Run(Descent):
+class _Run(Descent, Walk):
     def __init__(self, options: TwoTimescalePSGD, task: Task):
-        self._explorer = Explorer(task, options.exploration, options.batch_size)
-        super().__init__(task, options.weights)
+        Walk.__init__(self, task, options.exploration, options.batch_size)
+        Descent.__init__(self, task, options.weights)
         self._options = options
         self._tracked = mean_costs(task.observations)
         self._visits = task.observations.count.copy()
 
-    def step(self) -> None:
-        steps = self._explorer.walk(self.shares())
+    def followed(self) -> Floats:
+        return self.shares()
+
+    def learn_from(self, steps: Steps) -> None:
         before = self._tracked
         # Until it is seen, a pair is taken to be typical. That holds in any units.
         guesses = np.where(self._visits == 0, steps.costs.mean(), before)

@@ -17,54 +17,6 @@ from lpmdp.model.graph import state_graph
 from lpmdp.projection import kernels
 from lpmdp.projection.kernels import Cholesky, Crossings, Gradients
 
-
-def factor_is_sparse(dynamics: Dynamics, columns: Sparse) -> bool:
-    """Whether AAᵀ has a sparse factor. The cheaper signs that it has not come first."""
-    lengths = np.diff(columns.indptr).astype(float)
-    if dynamics.n_states > 200 and lengths @ lengths > 50 * columns.nnz:
-        return False
-    return not fills_in(state_graph(dynamics)) and not fills_in(normal_pattern(columns))
-
-
-def empty_cholesky(columns: Sparse) -> Cholesky:
-    """Room for the factor of A W Aᵀ, for columns whose states are in elimination order."""
-    diagonal = sparse.eye_array(columns.shape[1], format="csr")
-    lower = filled_upper(normal_pattern(columns)) + diagonal
-    counts = np.diff(lower.indptr)
-    lengths = np.diff(columns.indptr)
-    # A rank-one update walks from a pair's first state to the root of the elimination tree.
-    path = 2.0 * counts + 10
-    for j in np.flatnonzero(counts > 1)[::-1]:
-        path[j] += path[lower.indices[lower.indptr[j] + 1]]
-    refactorising = (counts * (counts / 2 + 4)).sum() + (lengths * (lengths / 4 + 2)).sum()
-    return Cholesky(
-        rows_of(lower),
-        _crossings(lower),
-        _crossings(columns),
-        np.full(columns.shape[0], np.nan),  # equal to no weights, so the first solve factorises
-        np.maximum(path[columns.indices[columns.indptr[:-1]]] / refactorising, 1 / len(lengths)),
-        np.zeros(columns.shape[1]),
-    )
-
-
-def empty_gradients(columns: Sparse) -> Gradients:
-    start, row, value = rows_of(columns)
-    packed = Rows(np.zeros_like(start), np.zeros_like(row), np.zeros_like(value))
-    return Gradients(packed, np.zeros((4, columns.shape[1])))
-
-
-def normal_pattern(columns: Sparse) -> Sparse:
-    """A 1 wherever AAᵀ has an entry."""
-    marks = abs(columns).sign()
-    return (marks.T @ marks).tocsr().sign()
-
-
-def _crossings(matrix: Sparse) -> Crossings:
-    entries = sparse.csr_array((np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
-    crossed = entries.tocsc()
-    return Crossings(unsigned(crossed.indptr), unsigned(crossed.indices), unsigned(crossed.data))
-
-
 _PATIENCE = 4
 _SEARCHES = 3  # any more, and an interior-point start would cost less
 _LONGEST_HORIZON = 1000  # beyond it, the imbalance allowed would be less than rounding leaves
@@ -78,10 +30,10 @@ class FlowProjection:
         self.inflow = inflow
         columns = dynamics.flow_columns()
         self.direct = linear_solver == "cholesky" or (
-            linear_solver == "auto" and factor_is_sparse(dynamics, columns)
+            linear_solver == "auto" and _factor_is_sparse(dynamics, columns)
         )
         if self.direct:
-            rank = minimum_degree_rank(normal_pattern(columns))
+            rank = minimum_degree_rank(_normal_pattern(columns))
             columns = sparse.csr_array(
                 (columns.data, rank[columns.indices], columns.indptr), columns.shape
             )
@@ -98,8 +50,8 @@ class FlowProjection:
 
     def _cold_start(self) -> kernels.Iterate:
         pairs, states = self._columns.shape
-        self._factor = empty_cholesky(self._columns) if self.direct else None
-        self._space = None if self.direct else empty_gradients(self._columns)
+        self._factor = _empty_cholesky(self._columns) if self.direct else None
+        self._space = None if self.direct else _empty_gradients(self._columns)
         stored = self._factor.lower if self._factor else self._flow
         self._long = len(stored.value) > 200_000
         sizes = pairs, states, pairs, states, states, pairs
@@ -181,3 +133,50 @@ class FlowProjection:
         )
         self._now = now
         return moved
+
+
+def _factor_is_sparse(dynamics: Dynamics, columns: Sparse) -> bool:
+    """Whether AAᵀ has a sparse factor. The cheaper signs that it has not come first."""
+    lengths = np.diff(columns.indptr).astype(float)
+    if dynamics.n_states > 200 and lengths @ lengths > 50 * columns.nnz:
+        return False
+    return not fills_in(state_graph(dynamics)) and not fills_in(_normal_pattern(columns))
+
+
+def _empty_cholesky(columns: Sparse) -> Cholesky:
+    """Room for the factor of A W Aᵀ, for columns whose states are in elimination order."""
+    diagonal = sparse.eye_array(columns.shape[1], format="csr")
+    lower = filled_upper(_normal_pattern(columns)) + diagonal
+    counts = np.diff(lower.indptr)
+    lengths = np.diff(columns.indptr)
+    # A rank-one update walks from a pair's first state to the root of the elimination tree.
+    path = 2.0 * counts + 10
+    for j in np.flatnonzero(counts > 1)[::-1]:
+        path[j] += path[lower.indices[lower.indptr[j] + 1]]
+    refactorising = (counts * (counts / 2 + 4)).sum() + (lengths * (lengths / 4 + 2)).sum()
+    return Cholesky(
+        rows_of(lower),
+        _crossings(lower),
+        _crossings(columns),
+        np.full(columns.shape[0], np.nan),  # equal to no weights, so the first solve factorises
+        np.maximum(path[columns.indices[columns.indptr[:-1]]] / refactorising, 1 / len(lengths)),
+        np.zeros(columns.shape[1]),
+    )
+
+
+def _empty_gradients(columns: Sparse) -> Gradients:
+    start, row, value = rows_of(columns)
+    packed = Rows(np.zeros_like(start), np.zeros_like(row), np.zeros_like(value))
+    return Gradients(packed, np.zeros((4, columns.shape[1])))
+
+
+def _normal_pattern(columns: Sparse) -> Sparse:
+    """A 1 wherever AAᵀ has an entry."""
+    marks = abs(columns).sign()
+    return (marks.T @ marks).tocsr().sign()
+
+
+def _crossings(matrix: Sparse) -> Crossings:
+    entries = sparse.csr_array((np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+    crossed = entries.tocsc()
+    return Crossings(unsigned(crossed.indptr), unsigned(crossed.indices), unsigned(crossed.data))

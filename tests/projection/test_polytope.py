@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -94,6 +95,12 @@ def test_the_general_methods_run_on_a_model(method):
         oracle, polytope.project(np.ones((2, 6))), over=polytope, step=step, iterations=150, rng=0
     )
     assert result.x @ costs == pytest.approx(16.75, abs=0.05)
+
+
+def test_a_labelled_point_is_read_by_label():
+    ring = lpmdp.envs.ring()
+    y = pd.Series(np.arange(6.0), pd.MultiIndex.from_tuples(ring.pairs))
+    assert FlowPolytope(ring).project(y[::-1]) == pytest.approx(FlowPolytope(ring).project(y.array))
 
 
 def test_bad_input():
