@@ -170,7 +170,7 @@ def model_from_outcomes(
     arrivals = None
     if ends is not None and ends.any():
         arrivals = _arrivals(outcomes, space, ends[rows])
-        outcomes.next_state[ends[rows]] = ENDS
+        outcomes = replace(outcomes, next_state=np.where(ends[rows], ENDS, outcomes.next_state))
     transitions, ending = checked_rows(*outcomes.merged(space.n_states), name)
     law = CostLaw(outcomes if outcomes.varies(outcomes.cost).any() else None, arrivals=arrivals)
     costs = outcomes.mean(outcomes.cost) if known else None
@@ -230,9 +230,9 @@ def _assemble(
 ) -> MDP:
     """Check what remains, and put the parts together."""
     discount = as_number("discount", setting.discount, 0, 1, "[]")
-    dynamics = Dynamics(transitions, space.first_pair, ending, space.terminal, discount)
     if space.terminal.any():
         ending[space.spread(space.terminal)] = 1.0  # a sum of equal shares can miss it by rounding
+    dynamics = Dynamics(transitions, space.first_pair, ending, space.terminal, discount)
     if terminals.values.any():
         terminal_costs = as_costs(setting.sense, terminals.values, str)
         dynamics = replace(dynamics, terminal_costs=terminal_costs)

@@ -1,14 +1,26 @@
 """The numbers of a model, without labels or costs: all that the algorithms work on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from lpmdp._base.arrays import Bools, Floats, Ints, Sparse, read_only
+from lpmdp._base.arrays import Bools, Floats, Ints, ReadOnlyArrays, Sparse, read_only
+
+_Found = TypeVar("_Found")
+
+
+def sealed(matrix: Sparse) -> Sparse:
+    """A matrix of our own, made read-only. Kernels take it through `jit.rows_of`."""
+    matrix.sum_duplicates()  # or SciPy would try to do so later, in place
+    for name in ("data", "indices", "indptr"):
+        # Pickle can bring an array back in memory that `jit.unsealed` would have to copy each time.
+        setattr(matrix, name, read_only(np.require(getattr(matrix, name), requirements="W")))
+    return matrix
 
 
 class Grouping:
@@ -36,7 +48,7 @@ class Grouping:
     @cached_property
     def live_pairs(self) -> Ints:
         """The pairs that have a cost to learn: all but those of terminal states."""
-        return np.flatnonzero(~self.spread(self.terminal))
+        return read_only(np.flatnonzero(~self.spread(self.terminal)))
 
     def pairs_of(self, state: int) -> slice:
         return slice(self.first_pair[state], self.first_pair[state + 1])
@@ -97,7 +109,7 @@ class Grouping:
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamics(Grouping):
+class Dynamics(Grouping, ReadOnlyArrays):
     """One CSR row for each state-action pair, grouped by state.
 
     A row and its `ending` sum to 1. The pairs of a terminal state end at once, at a known cost:
@@ -111,6 +123,20 @@ class Dynamics(Grouping):
     discount: float
     terminal_costs: Floats | None = None  # by state
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        sealed(self.transitions)
+
+    def kept(self, work: Callable[["Dynamics"], _Found]) -> _Found:
+        """`work(self)`, done once for all the models that differ only in their costs."""
+        memory: dict[Any, _Found] = vars(self).setdefault("_kept", {})
+        if work not in memory:
+            memory[work] = work(self)
+        return memory[work]
+
     @cached_property
     def can_end(self) -> bool:
         return bool(self.ending.any())
@@ -121,7 +147,7 @@ class Dynamics(Grouping):
         if self.terminal_costs is None:
             return self.terminal
         free: Bools = self.terminal & (self.terminal_costs == 0)
-        return free
+        return read_only(free)
 
     def with_terminal_costs(self, costs: Floats) -> Floats:
         """These per-pair costs, but for those of terminal states, which are known."""
@@ -166,7 +192,7 @@ class Dynamics(Grouping):
         transitions.eliminate_zeros()
         return replace(
             self,
-            transitions=transitions,
+            transitions=sealed(transitions),
             ending=np.where(idle, 1.0, self.ending),
             terminal=self.terminal | absorbing,
         )

@@ -1,13 +1,13 @@
 """The model as users hold it."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from scipy import sparse
 
 from lpmdp._base.arrays import Floats, Ints, ReadOnlyArrays, Sparse, read_only
 from lpmdp._base.display import html_card
@@ -98,16 +98,13 @@ class MDP(ReadOnlyArrays):
     @property
     def transitions(self) -> Sparse:
         """P(s′ | s, a), as a SciPy CSR array with a row for each pair and a column a state."""
-        given = self.given.transitions
-        parts = (read_only(given.data), read_only(given.indices), read_only(given.indptr))
-        view = sparse.csr_array(parts, shape=given.shape)
-        view.has_canonical_format = True  # or SciPy would try to sort it in place
-        return view
+        # SciPy stores a new entry by swapping the arrays, which must not reach the model's matrix.
+        return copy(self.given.transitions)
 
     @property
     def ending(self) -> Floats:
         """The chance that each pair ends the episode. With it, a row of `transitions` sums to 1."""
-        return read_only(self.given.ending)
+        return self.given.ending
 
     @property
     def costs(self) -> Floats | None:

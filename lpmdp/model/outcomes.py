@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
+from lpmdp._base.arrays import Bools, Floats, Ints, ReadOnlyArrays, Sparse, read_only
 from lpmdp.model.dynamics import Dynamics
 
 ENDS = -1  # the next state of an outcome that ends the episode
 
 
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class Outcomes(ReadOnlyArrays):
     """Pair p has the outcomes first[p]:first[p + 1], at least one, all of positive probability."""
 
     first: Ints
@@ -36,7 +36,7 @@ class Outcomes:
 
     @property
     def pair(self) -> Ints:
-        return np.repeat(np.arange(len(self.first) - 1), np.diff(self.first))
+        return read_only(np.repeat(np.arange(len(self.first) - 1), np.diff(self.first)))
 
     def varies(self, amounts: Floats) -> Bools:
         """The pairs whose outcomes do not all have the same amount."""

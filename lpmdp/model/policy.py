@@ -108,7 +108,7 @@ class Policy(ReadOnlyArrays):
     @property
     def support(self) -> Ints:
         """The positions in `space.pairs` of the pairs that the policy can take."""
-        return self.choice if self.mixed is None else np.flatnonzero(self.mixed)
+        return self.choice if self.mixed is None else read_only(np.flatnonzero(self.mixed))
 
     def to_frame(self) -> "pd.DataFrame":
         """Columns state and action. A randomised policy has a row and a probability per action."""

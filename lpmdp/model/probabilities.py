@@ -9,6 +9,7 @@ from scipy import sparse
 from lpmdp._base.arrays import Bools, Floats, Sparse, first
 from lpmdp._base.errors import ModelError, as_floats, listing, warn
 from lpmdp._base.tolerances import NEGLIGIBLE, SIX_DIGITS, is_zero, rounding_error
+from lpmdp.model.dynamics import sealed
 
 Namer = Callable[[Any], str]  # the words for a row, such as "state 'a', action 'go' (line 3)"
 
@@ -58,7 +59,7 @@ def checked_rows(
 ) -> tuple[Sparse, Floats]:
     """Copies of transitions and chances of ending, in which each row sums to 1.
 
-    The matrix has 32-bit indices that ascend in each row, and stores no zero.
+    The matrix is read-only, has 32-bit indices that ascend in each row, and stores no zero.
     """
     if given.nnz > MOST_TRANSITIONS:
         raise ModelError(f"A model can have at most {MOST_TRANSITIONS:,} transitions.")
@@ -68,7 +69,7 @@ def checked_rows(
 
         sound = copy_if_sound(given, ending)
         if sound is not None:
-            return sound, ending
+            return sealed(sound), ending
 
     matrix = _tidy_copy(given, name)
     lengths = np.diff(matrix.indptr)
@@ -80,7 +81,7 @@ def checked_rows(
         divisors = np.where(off, sums, 1.0)
         matrix.data /= np.repeat(divisors, lengths)
         ending /= divisors
-    return matrix, ending
+    return sealed(matrix), ending
 
 
 def _tidy_copy(given: Sparse, name: Namer) -> Sparse:

@@ -1,10 +1,14 @@
+import contextlib
 import pickle
+import sys
 import tracemalloc
 from collections import namedtuple
+from collections.abc import Mapping
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from numba.core.dispatcher import Dispatcher
 from scipy import sparse
 
 import lpmdp
@@ -17,6 +21,7 @@ MODELS = {
     "lake": lambda: lpmdp.from_gymnasium("FrozenLake-v1"),
     "dealt cards": lambda: lpmdp.from_gymnasium("Blackjack-v1"),
     "unknown costs": RING.without_costs,
+    "free loop": lambda: lpmdp.from_arrays([[[0.5, 0.5]], [[0, 1]]], costs=[1, 0], discount=1),
     "paid exits": lambda: lpmdp.from_function(
         "in",
         lambda state: ["go"],
@@ -76,14 +81,50 @@ def test_any_difference_makes_models_unequal():
     assert [other == RING for other in others] == [False] * len(others)
 
 
-def test_the_arrays_are_read_only():
-    mdp = MODELS["paid exits"]()
-    matrix = mdp.transitions
-    arrays = [matrix.data, matrix.indices, matrix.indptr, mdp.ending, mdp.costs, mdp.rewards]
-    for array in [*arrays, mdp.pair_states, mdp.pair_actions, mdp.start, mdp.measures["moves"]]:
-        with pytest.raises(ValueError, match="read-only"):
-            array[0] = 0
-    assert (mdp.rewards == -mdp.costs).all()
+def public_arrays(thing, place):
+    """Every array that can be reached by attributes without an underscore, and where."""
+    if isinstance(thing, np.ndarray):
+        yield place, thing
+    elif sparse.issparse(thing):
+        yield from ((place, part) for part in (thing.data, thing.indices, thing.indptr))
+    elif isinstance(thing, Mapping):
+        for part in thing.values():
+            yield from public_arrays(part, place)
+    elif type(thing).__module__.startswith("lpmdp") and not isinstance(thing, tuple):
+        for name in dir(thing):
+            if not name.startswith("_"):
+                yield from public_arrays(getattr(thing, name), f"{place}.{name}")
+
+
+@pytest.mark.parametrize("name", ["paid exits", "lake", "free loop"])
+def test_no_array_of_a_model_or_a_policy_can_be_written_to(name):
+    mdp = MODELS[name]()
+    things = [mdp, lpmdp.Policy(mdp, probabilities=mdp.space.uniform())]
+    things += [pickle.loads(pickle.dumps(thing, how)) for thing in things for how in (4, 5)]
+    arrays = [found for thing in things for found in public_arrays(thing, type(thing).__name__)]
+    assert "MDP.dynamics.transitions" in dict(arrays)
+    assert [place for place, array in arrays if array.flags.writeable] == []
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+def test_a_new_entry_in_the_transitions_does_not_reach_the_model():
+    mdp = lpmdp.envs.forest()
+    with contextlib.suppress(ValueError):
+        mdp.transitions[1, 2] = 0.5
+    assert mdp == lpmdp.envs.forest()
+
+
+def test_read_only_arrays_compile_no_second_copy_of_a_kernel():
+    for name in ("paid exits", "lake", "free loop", "forest"):
+        mdp = pickle.loads(pickle.dumps(MODELS[name](), 5))
+        for method in ("auto", "value-iteration", "policy-iteration"):
+            lpmdp.regret(mdp, lpmdp.solve(mdp, method).policy)
+    ours = [module for name, module in sys.modules.items() if name.startswith("lpmdp.")]
+    kernels = {one for it in ours for one in vars(it).values() if isinstance(one, Dispatcher)}
+    assert any(one.signatures for one in kernels)
+    for one in kernels:
+        plain = {str([*map(str, types)]).replace("readonly ", "") for types in one.signatures}
+        assert len(plain) == len(one.signatures), one
 
 
 @settings(max_examples=10)
