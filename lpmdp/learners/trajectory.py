@@ -222,25 +222,3 @@ def relative_change(before: Floats, after: Floats) -> float:
 def padded(array: Any, size: int, filler: float) -> Any:
     """The array, with new entries for the states or pairs that have been met since it was made."""
     return np.pad(array, (0, size - len(array)), constant_values=filler)
-
-
-class Explorer:
-    """Walks by a policy mixed with a share of uniform exploration, frozen for a batch."""
-
-    def __init__(self, task: Task, exploration: float, batch: int | None):
-        self._task = task
-        self._exploration = exploration
-        self._uniform = np.zeros(0)
-        self.batch = batch_size(task, batch)
-        if batch is None:  # large models need longer walks to pay for each update
-            self.batch = min(self.batch, max(_LONGEST_WALK, task.space.n_pairs))
-
-    def behaviour(self, probabilities: Floats) -> Floats:
-        if len(self._uniform) != len(probabilities):
-            self._uniform = self._task.space.uniform()
-        return (1 - self._exploration) * probabilities + self._exploration * self._uniform
-
-    def walk(self, probabilities: Floats) -> Steps:
-        task = self._task
-        length = min(self.batch, task.remaining)
-        return steps_of(task, task.walk(self.behaviour(probabilities), length))
