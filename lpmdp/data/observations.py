@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Learners square the values and add the squares up, and floats reach only 1e±308.
 LARGEST_VALUE = 1e120
 _FEW = 16  # a batch with fewer than one sample for this many pairs touches only its own pairs
+_PERIODS = 256
 
 
 class Tally(NamedTuple):
@@ -30,12 +31,22 @@ class Tally(NamedTuple):
     highest: Floats
 
 
+class Dated(NamedTuple):
+    """Samples whose dates are known, in costs: an entry for each pair and period that has any."""
+
+    pairs: Ints
+    count: Ints  # type: ignore[assignment]
+    time: Floats  # their mean date
+    mean: Floats
+    squares: Floats  # Σ (cost - mean)²
+
+
 class Observations:
     """The count, mean and variance of what was observed for each of `mdp.pairs`.
 
     This is the one mutable object in lpmdp. `learn(..., observations=...)` adds each batch to it as
     the batch finishes, so nothing is lost to an error or Ctrl-C. Its size does not grow with the
-    number of samples.
+    number of samples. If they have dates, it also tallies each of up to 256 periods.
 
     Parameters
     ----------
@@ -52,6 +63,7 @@ class Observations:
     def __init__(self, mdp: MDP):
         check_model(mdp)
         self.mdp = mdp.without_costs()
+        self.dated: Dated | None = None
         size = mdp.space.n_pairs
         self.tally = Tally(
             count=np.zeros(size, dtype=np.int64),
@@ -61,8 +73,13 @@ class Observations:
             highest=np.full(size, -np.inf),
         )
 
-    def add(self, states: Iterable[Any], actions: Iterable[Any], values: ArrayLike) -> None:
+    def add(
+        self, states: Iterable[Any], actions: Iterable[Any], values: ArrayLike, *, dates: Any = None
+    ) -> None:
         """Record one value for each state and action, in the model's sign.
+
+        `dates` says when, as datetimes or as numbers such as weeks: one for each value, or one for
+        all. `fit` and `certify` then check that the values have no trend.
 
         Raises
         ------
@@ -75,7 +92,8 @@ class Observations:
             actions = [actions]
             numbers = numbers[None]
         pairs = labelled_pairs(self.mdp, states, actions)
-        record_given(self, pairs, checked_costs(self.mdp, pairs, numbers, "values"))
+        costs = checked_costs(self.mdp, pairs, numbers, "values")
+        record_given(self, pairs, costs, None if dates is None else as_times(dates, len(pairs)))
 
     @property
     def count(self) -> Ints:
@@ -122,10 +140,11 @@ class Observations:
         return html_card("Observations", facts, header, map(row, range(len(count))), len(count))
 
 
-def observations_from(mdp: MDP, tally: Tally) -> Observations:
+def observations_from(mdp: MDP, tally: Tally, dated: Dated | None = None) -> Observations:
     """Observations that hold a copy of this tally. Unchecked."""
     observations = Observations(mdp)
     _write(observations.tally, slice(None), tally)
+    observations.dated = dated
     return observations
 
 
@@ -147,8 +166,13 @@ def mean_costs(observations: Observations, unseen: float | None = None) -> Float
     return observations.mdp.dynamics.with_terminal_costs(costs)
 
 
-def record_given(observations: Observations, pairs: Ints, costs: Floats) -> None:
-    """Record a user's own samples, and warn of those that the model overrules."""
+def record_given(
+    observations: Observations, pairs: Ints, costs: Floats, times: Floats | None = None
+) -> None:
+    """Record a user's own samples, and warn of those that the model overrules.
+
+    `times` are in any one unit, and NaN where they are not known.
+    """
     mdp = observations.mdp
     dynamics = mdp.dynamics
     states = dynamics.pair_states[pairs]
@@ -161,6 +185,30 @@ def record_given(observations: Observations, pairs: Ints, costs: Floats) -> None
             f"there, or build the model without {mdp.sense}s and with that state not terminal."
         )
     record(observations, pairs, costs)
+    if times is None:
+        return
+    known = np.isfinite(times) & ~dynamics.terminal[states]
+    if known.any():
+        rows = slice(None) if known.all() else known
+        observations.dated = by_period(pairs[rows], times[rows], costs[rows], observations.dated)
+
+
+def by_period(pairs: Ints, times: Floats, costs: Floats, earlier: Dated | None = None) -> Dated:
+    """Tally samples, and any earlier tallies, in equal periods from the first date to the last."""
+    import pandas as pd
+
+    ones = np.broadcast_to(1, len(pairs))
+    rows = Dated(pairs, ones, times, costs, np.broadcast_to(0.0, len(pairs)))
+    if earlier is not None:
+        rows = Dated._make(map(np.concatenate, zip(earlier, rows, strict=True)))
+    length = (np.ptp(rows.time) or 1.0) / (_PERIODS - 1)
+    keys = ((rows.time - rows.time.min()) / length).round().astype(np.int64)
+    entry, keys = pd.factorize(keys + np.int64(_PERIODS) * rows.pairs)
+    count = np.bincount(entry, rows.count)
+    time = np.bincount(entry, rows.count * rows.time) / count
+    mean = np.bincount(entry, rows.count * rows.mean) / count
+    squares = np.bincount(entry, rows.squares + rows.count * (rows.mean - mean[entry]) ** 2)
+    return Dated(keys // _PERIODS, count.astype(np.int64), time, mean, squares.astype(float))
 
 
 def record(observations: Observations, pairs: Ints, costs: Floats) -> None:
@@ -234,6 +282,21 @@ def as_values(source: str, values: Any) -> Floats:
     if given.dtype.kind in "mM":
         return np.where(np.isnat(given), np.nan, numbers)
     return numbers
+
+
+def as_times(dates: Any, size: int) -> Floats:
+    """Numbers as they are, and datetimes as days since 1970. NaN stands for a missing one."""
+    import pandas as pd
+
+    given = pd.Series(dates if np.ndim(dates) else [dates] * size).infer_objects()
+    if pd.api.types.infer_dtype(given) in ("date", "datetime", "datetime64"):
+        given = (pd.to_datetime(given, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    if len(given) != size or (size and given.dtype.kind not in "iuf"):
+        raise ModelError(
+            f"dates must be datetimes or numbers: one for each of the {size:,} values, or one for "
+            f"all. Turn text into datetimes with pandas.to_datetime."
+        )
+    return given.to_numpy(float, na_value=np.nan)
 
 
 def checked_costs(mdp: MDP, pairs: Ints, values: object, source: str) -> Floats:

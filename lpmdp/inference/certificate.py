@@ -215,9 +215,6 @@ def prove(mdp: MDP, policy: Policy, observations: Observations, assumptions: Ass
     return Proof(certificate, parts)
 
 
-assess = prove
-
-
 def _least_bound(
     mdp: MDP, policy: Policy, intervals: Intervals
 ) -> tuple[float, Callable[[], Floats]]:
