@@ -10,7 +10,7 @@ from lpmdp._base.errors import as_count, as_generator, check_choice
 from lpmdp.data.observations import Observations, check_observations, unseen_pairs
 from lpmdp.exact.optimise import exact_optimum
 from lpmdp.inference.belief import believe, check_shrinkage
-from lpmdp.inference.certificate import assess
+from lpmdp.inference.certificate import prove
 from lpmdp.inference.focus import Focus, apportion, next_counts, rough_optimum
 from lpmdp.inference.intervals import Assumptions
 from lpmdp.model.mdp import MDP
@@ -86,7 +86,7 @@ def suggest(
     belief = believe(observations, shrinkage, is_final=False)
     if policy is None:
         policy = policy_of(mdp, exact_optimum(mdp, belief.mean).choice)
-    parts = assess(mdp, as_policy(mdp, policy), observations, assumptions).parts()
+    parts = prove(mdp, as_policy(mdp, policy), observations, assumptions).parts()
 
     counts: Ints = np.zeros(len(parts), dtype=np.int64)
     if parts.any():
