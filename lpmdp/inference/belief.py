@@ -22,6 +22,7 @@ class Belief:
     mean: Floats
     sd: Floats  # of the mean
     noise: Floats  # the standard deviation of one sample
+    pooled_by: tuple[str, ...] = ()
 
     def draw(self, rng: np.random.Generator) -> Floats:
         """Plausible mean costs."""
