@@ -1,6 +1,7 @@
 """The one way in which kernels are compiled."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpmdp._base.arrays import Floats, Ints, Sparse
+from lpmdp._base.errors import ModelError
 
 Indices = NDArray[np.uint32]
 
@@ -24,9 +26,25 @@ def kernel(function: _Function) -> _Function:
     or nothing: anything else misses the cache or can crash the process on Ctrl-C.
     """
     try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+        compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no writable cache folder
         return cast(_Function, numba.njit(**_OPTIONS)(function))
+    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+        compiled.compile = partial(_load, compiled.compile, compiled.stats.cache_path)
+    return cast(_Function, compiled)
+
+
+def _load(compile_or_load: Callable[[Any], Any], folder: str, signature: Any) -> Any:
+    """A damaged cache fails with whatever error its bytes lead pickle to, which names no file."""
+    try:
+        return compile_or_load(signature)
+    except (numba.NumbaError, ModelError):
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"Numba's cache of compiled code in {folder} cannot be used ({type(error).__name__}: "
+            f"{error}). Delete the .nbi and .nbc files in that folder, to have them made afresh."
+        ) from error
 
 
 def unsealed(array: NDArray[Any]) -> NDArray[Any]:
