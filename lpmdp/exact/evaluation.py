@@ -6,17 +6,18 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats
-from lpmdp._base.errors import as_count, warn
-from lpmdp._base.tolerances import ACCURATE, rounding_error
+from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import ACCURATE, are_equal, rounding_error
 from lpmdp.exact.advantages import advantages
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
+from lpmdp.exact.horizon import Plan, PlanLike, as_plan, solve_finite_horizon
 from lpmdp.exact.optimise import Search, run_search
 from lpmdp.exact.run import cost_scale
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import Graph, ending_dynamics
 from lpmdp.model.mdp import MDP, check_model, known_costs, measure_named, signed
-from lpmdp.model.policy import PolicyLike, as_policy
+from lpmdp.model.policy import Policy, PolicyLike, as_policy
 
 _MOST_REFINEMENTS = 5
 
@@ -34,20 +35,21 @@ _refined_optima: WeakKeyDictionary[MDP, _Optimum] = WeakKeyDictionary()
 
 
 def evaluate(
-    mdp: MDP, policy: PolicyLike, *, horizon: int | None = None, measure: str | None = None
+    mdp: MDP, policy: PlanLike, *, horizon: int | None = None, measure: str | None = None
 ) -> Floats:
     """The expected discounted total of a policy from each of `mdp.states`.
 
     It solves v = c + βPv for the policy's costs c and transitions P. A value is right to nine
-    digits of the total that the absolute costs would give, or there is a warning.
+    digits of the total that the absolute costs would give.
 
     Parameters
     ----------
     mdp : MDP
     policy : Policy, mapping, function, sequence or matrix
-        Anything that `Policy` takes.
+        Anything that `Policy` takes. To change by period, give a list with a policy for each
+        period, or a `HorizonSolution`, whose own `terminal_values` then count too.
     horizon : int
-        Count only this many steps.
+        Count only this many steps. By default a policy that changes runs to its last period.
     measure : str
         Add up this one of `mdp.measures`, in place of the cost. The model then needs no costs.
 
@@ -66,25 +68,53 @@ def evaluate(
     --------
     >>> lpmdp.evaluate(lpmdp.envs.forest(), lambda state: "cut")
     array([0., 1., 2.])
+    >>> lpmdp.evaluate(lpmdp.envs.forest(), [lambda state: "wait", lambda state: "cut"])
+    array([0.81, 1.62, 5.62])
     """
     check_model(mdp)
     amounts = known_costs(mdp, "evaluate") if measure is None else measure_named(mdp, measure)
+    plan = as_plan(mdp, policy, horizon)
+    if measure is None:
+        return signed(mdp, plan_costs(mdp, plan, amounts))
+    return _totals(mdp.dynamics, plan, amounts, np.zeros(len(mdp.start)))
+
+
+def plan_costs(mdp: MDP, plan: Plan, costs: Floats) -> Floats:
+    """`evaluate` for a plan that is already read, with costs in and costs out."""
     dynamics = mdp.dynamics
-    chain = Chain(dynamics, as_policy(mdp, policy).probabilities)
-    if horizon is None:
-        totals = _checked_totals(dynamics, chain, amounts)
-    else:
-        totals = np.zeros(dynamics.n_states)
-        if measure is None and dynamics.terminal_costs is not None:
-            totals = np.where(dynamics.terminal, dynamics.terminal_costs, 0.0)
+    if plan.terminal_values is not None:
+        return _totals(dynamics.resting(), plan, costs, signed(mdp, plan.terminal_values))
+    arriving = dynamics.terminal_costs
+    return _totals(
+        dynamics, plan, costs, np.zeros(len(mdp.start)) if arriving is None else arriving
+    )
+
+
+def _totals(dynamics: Dynamics, plan: Plan, amounts: Floats, last: Floats) -> Floats:
+    """Over a horizon, work back from the `last` values: vₜ = c + βPvₜ₊₁."""
+    if plan.horizon is None:
+        return _checked_totals(dynamics, plan.at(0), amounts)
+    totals = last
+    if len(plan.policies) == 1:
+        chain = _chain(dynamics, plan.at(0))
         per_step = chain.by_state(amounts)
-        for _ in range(as_count("horizon", horizon)):
+        for _ in range(plan.horizon):
             totals = per_step + dynamics.discount * (chain.matrix @ totals)
-    return signed(mdp, totals) if measure is None else totals
+        return totals
+    for policy in reversed(plan.policies):
+        totals = _chain(dynamics, policy).by_state(dynamics.lookahead(amounts, totals))
+    return totals
 
 
-def _checked_totals(dynamics: Dynamics, chain: Chain, amounts: Floats) -> Floats:
-    """Elimination keeps every digit. Iteration gives only a small residual, so it is refined."""
+def _chain(dynamics: Dynamics, policy: Policy) -> Chain:
+    if policy.mixed is None:
+        return Chain.of(dynamics, policy.choice)
+    return Chain(dynamics, policy.mixed)
+
+
+def _checked_totals(dynamics: Dynamics, policy: Policy, amounts: Floats) -> Floats:
+    """Iteration gives only a small residual, so it is refined. Failing that, elimination serves."""
+    chain = _chain(dynamics, policy)
     totals = chain.values(amounts)
     if chain.system.is_exact:
         return totals
@@ -98,16 +128,11 @@ def _checked_totals(dynamics: Dynamics, chain: Chain, amounts: Floats) -> Floats
         correction = chain.system.solve(np.where(finite, residuals, 0.0))
         known += correction
         if (np.abs(correction) <= allowed).all():
-            break
-    else:
-        warn(
-            f"evaluate did not converge: its values may be off by {np.abs(correction).max():.3g} "
-            f"or more. The policy's episodes are too long for the arithmetic: lower the discount."
-        )
-    return np.where(finite, known, totals)
+            return np.where(finite, known, totals)
+    return Chain(dynamics, policy.probabilities, iterate=False).values(amounts)
 
 
-def occupancy(mdp: MDP, policy: PolicyLike) -> Floats:
+def occupancy(mdp: MDP, policy: PlanLike) -> Floats:
     """A policy's expected discounted number of visits to each of `mdp.pairs`, from `mdp.start`.
 
     It needs no costs. The policy's objective is `occupancy(mdp, policy) @ mdp.costs`, and
@@ -117,7 +142,7 @@ def occupancy(mdp: MDP, policy: PolicyLike) -> Floats:
     ----------
     mdp : MDP
     policy : Policy, mapping, function, sequence or matrix
-        Anything that `Policy` takes.
+        Anything that `evaluate` takes. One that changes by period stops after its last.
 
     Returns
     -------
@@ -135,12 +160,21 @@ def occupancy(mdp: MDP, policy: PolicyLike) -> Floats:
     >>> lpmdp.occupancy(lpmdp.envs.forest(), lambda state: "cut").round(4)
     array([0.    , 9.3333, 0.    , 0.3333, 0.    , 0.3333])
     """
-    check_model(mdp)
-    probabilities = as_policy(mdp, policy).probabilities
-    return Chain(ending_dynamics(mdp), probabilities).occupancy(mdp.start)
+    plan = as_plan(mdp, policy)
+    dynamics = ending_dynamics(mdp)
+    if plan.horizon is None:
+        return _chain(dynamics, plan.at(0)).occupancy(mdp.start)
+    visits = np.zeros(dynamics.n_pairs)
+    here = mdp.start
+    for one in plan.policies:
+        taken = dynamics.spread(here) * one.probabilities
+        visits += taken
+        here = dynamics.discount * (taken @ dynamics.transitions)
+    arrived: Floats = dynamics.spread(here * dynamics.terminal) * one.probabilities
+    return visits + arrived
 
 
-def regret(mdp: MDP, policy: PolicyLike) -> float:
+def regret(mdp: MDP, policy: PlanLike) -> float:
     """How much worse a policy is than the optimum, from `mdp.start`.
 
     It is computed as the policy's expected total of the optimal advantages, Q*(s, a) - V*(s), so
@@ -150,7 +184,8 @@ def regret(mdp: MDP, policy: PolicyLike) -> float:
     ----------
     mdp : MDP
     policy : Policy, mapping, function, sequence or matrix
-        Anything that `Policy` takes.
+        Anything that `evaluate` takes. One that changes by period is compared with the best plan
+        for as many periods.
 
     Returns
     -------
@@ -161,7 +196,7 @@ def regret(mdp: MDP, policy: PolicyLike) -> float:
     Raises
     ------
     ModelError
-        If the policy does not fit the model, or `solve` would refuse the model.
+        If the policy does not fit the model, or `solve` would refuse the model or find no bound.
 
     Examples
     --------
@@ -169,21 +204,34 @@ def regret(mdp: MDP, policy: PolicyLike) -> float:
     >>> round(lpmdp.regret(ring, lambda state: "clockwise"), 6)
     3.25
     """
-    check_model(mdp)
-    probabilities = as_policy(mdp, policy).probabilities
+    plan = as_plan(mdp, policy)
+    if plan.horizon is not None:
+        return _regret_by_period(mdp, plan)
     best = _optimum(mdp)
-    chain = Chain(best.dynamics, probabilities)
+    chain = _chain(best.dynamics, plan.at(0))
     loss, doubt = _loss(mdp, chain, best)
     if not doubt <= ACCURATE * loss:
         best = _optimum(mdp, refined=True)
         loss, doubt = _loss(mdp, chain, best)
     if not np.isfinite(doubt):
-        warn(
-            "regret has no error bound here: some policy's episodes are too long for the "
-            "arithmetic. Lower the discount."
+        raise ModelError(
+            "regret cannot be computed: some policy's episodes are too long for the arithmetic, so "
+            "no optimum can be proved. Lower the discount, or compare policies with evaluate."
         )
-        return max(loss, 0.0)
     return loss if loss > doubt else 0.0
+
+
+def _regret_by_period(mdp: MDP, plan: Plan) -> float:
+    costs = known_costs(mdp, "regret")
+    best = solve_finite_horizon(mdp, len(plan.policies), terminal_values=plan.terminal_values)
+    dynamics = mdp.dynamics.resting()
+    losses = np.zeros(dynamics.n_states)
+    for policy, after in zip(reversed(plan.policies), best.values_by_period[::-1], strict=False):
+        q_values = dynamics.lookahead(costs, signed(mdp, after))
+        gaps = q_values - dynamics.spread(dynamics.least(q_values))
+        gaps[are_equal(q_values, q_values - gaps, np.diff(dynamics.transitions.indptr))] = 0.0
+        losses = _chain(dynamics, policy).by_state(dynamics.lookahead(gaps, losses))
+    return from_start(mdp, losses)
 
 
 def _loss(mdp: MDP, chain: Chain, best: _Optimum) -> tuple[float, float]:

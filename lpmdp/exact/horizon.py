@@ -1,8 +1,8 @@
-"""The best plan for a fixed number of periods."""
+"""Policies that change by period, and the best one for a fixed number of periods."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, overload
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
@@ -11,12 +11,11 @@ from lpmdp._base.errors import ModelError, as_count, as_number, warn
 from lpmdp._base.results import ErrorBound, Result, along
 from lpmdp._base.tolerances import NEGLIGIBLE
 from lpmdp.exact.bellman import Bellman
-from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.run import cost_scale
 from lpmdp.model.inputs import per_state
 from lpmdp.model.lp import PerState
 from lpmdp.model.mdp import MDP, check_model, known_costs, signed
-from lpmdp.model.policy import Policy, policy_card, policy_of
+from lpmdp.model.policy import Policy, PolicyLike, as_policy, policy_card, policy_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,7 +86,7 @@ class HorizonSolution(Result, kind="horizon solution"):
     @property
     def objective(self) -> float:
         """The optimal total from `mdp.start`."""
-        return from_start(self.mdp, self.values)
+        return float(self.mdp.start @ self.values)
 
     @property
     def converged(self) -> bool:
@@ -201,3 +200,86 @@ def _last_values(mdp: MDP, terminal_values: PerState | None) -> Floats:
             f"that arriving there is worth {own[clash]:g}. Leave that state out."
         )
     return np.where(own != 0, own, given)
+
+
+PlanLike: TypeAlias = PolicyLike | Sequence[PolicyLike] | HorizonSolution
+
+
+class Plan(NamedTuple):
+    """What to do in each period. One policy serves them all, and only then can `horizon` be None.
+
+    `terminal_values` is what a `HorizonSolution` was told that each state is worth after its last
+    period, in the model's sign. It is None if that adds nothing, or that period is not reached.
+    """
+
+    policies: Sequence[Policy]
+    horizon: int | None
+    terminal_values: Floats | None = None
+
+    def at(self, period: int) -> Policy:
+        return self.policies[period if len(self.policies) > 1 else 0]
+
+
+def as_plan(mdp: MDP, policy: PlanLike, horizon: int | None = None) -> Plan:
+    """A plan for `mdp`, from a policy, a list with one for each period, or a `HorizonSolution`."""
+    check_model(mdp)
+    horizon = None if horizon is None else as_count("horizon", horizon)
+    given: Any = policy.policies if isinstance(policy, HorizonSolution) else policy
+    if not _is_by_period(mdp, given):
+        return Plan((as_policy(mdp, given),), horizon)
+    if not len(given) or (horizon or 0) > len(given):
+        raise ModelError(
+            f"The policy covers {len(given):,} periods, and {horizon or 1:,} are needed. Shorten "
+            f"the horizon, or give a policy for each period."
+        )
+    horizon = horizon or len(given)
+    worth = None
+    if isinstance(policy, HorizonSolution) and horizon == len(given):
+        worth = _own_terminal_values(mdp, policy)
+    if isinstance(given, _Policies) and given._mdp.space == mdp.space:
+        return Plan(given[:horizon], horizon, worth)
+    periods = list(given[:horizon])
+    read: dict[int, Policy] = {}  # a long plan often repeats a few policies
+    for period, one in enumerate(periods):
+        try:
+            if id(one) not in read:
+                read[id(one)] = as_policy(mdp, one)
+        except ModelError as error:
+            raise ModelError(f"In period {period}: ", error) from None
+    return Plan([read[id(one)] for one in periods], horizon, worth)
+
+
+def _is_by_period(mdp: MDP, given: Any) -> bool:
+    """A list may also hold each state's action, or each state's {action: probability}."""
+    if not isinstance(given, list | tuple) or not given:
+        return isinstance(given, _Policies)
+    if not all(isinstance(one, Mapping) for one in given):
+        return any(callable(one) and one not in mdp.actions for one in given)
+    if not _fits(mdp, given):
+        return len(given) != len(mdp.start) or _fits(mdp, given[0])
+    if all(_fits(mdp, one) for one in given):
+        raise ModelError(
+            "This list of mappings could give a policy for each period, or the chances of the "
+            "actions in each state. Make a Policy of each mapping for the first, or of the whole "
+            "list for the second."
+        )
+    return False
+
+
+def _fits(mdp: MDP, given: PolicyLike) -> bool:
+    try:
+        Policy(mdp, given)
+    except ModelError:
+        return False
+    return True
+
+
+def _own_terminal_values(mdp: MDP, solution: HorizonSolution) -> Floats | None:
+    """Those that the solution was given. What its model says of terminal states is not its own."""
+    source = solution.mdp
+    costs = signed(source, solution.values_by_period[-1])
+    own = np.flatnonzero(costs != signed(source, _last_values(source, None)))
+    if not len(own):
+        return None
+    labels = [source.space.state_labels[state] for state in own.tolist()]
+    return _last_values(mdp, dict(zip(labels, signed(mdp, costs[own]), strict=True)))

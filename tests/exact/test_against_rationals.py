@@ -150,6 +150,12 @@ def test_badly_scaled_models(digits):
     assert flagged <= (0 if digits == 6 else 6)
 
 
+def test_a_regret_that_has_no_bound_is_refused():
+    mdp = badly_scaled(658, 12, total=True)
+    with pytest.raises(ModelError, match="too long for the arithmetic"):
+        lpmdp.regret(mdp, lpmdp.Policy(mdp, probabilities=next(Oracle(mdp).policies())))
+
+
 @pytest.mark.slow
 def test_many_more_models():
     for seed in range(120, 1500):

@@ -56,11 +56,12 @@ def check_solve(mdp, oracle, seed, digits):
 def check_regret(mdp, oracle, seed, digits):
     """`regret` states no bound: it must have six digits, or be lost in the ninth of the values."""
     shares, policy = some_policy(mdp, oracle, seed)
-    loss, warned = warned_call(lpmdp.regret, mdp, policy)
+    try:
+        loss = lpmdp.regret(mdp, policy)
+    except lpmdp.ModelError as error:
+        return FLAGGED if "too long for the arithmetic" in str(error) else WRONG
     exact = oracle.regret(shares)
     size = oracle.objective(shares, np.abs(mdp.costs))
-    if warned:
-        return FLAGGED
     return RIGHT if within([loss], [exact], exact / 10**6 + size / 10**9) else WRONG
 
 
