@@ -10,8 +10,14 @@ from typing import Any
 ROWS_SHOWN = 10
 
 
+def figure(value: float, digits: int = 6) -> str:
+    """A number to so many significant digits. Sums of money keep their whole part: 47,820."""
+    text = f"{value:.{digits}g}"
+    return f"{value:,.0f}" if "e+" in text and abs(value) < 1e15 else text
+
+
 def short(value: object, width: int = 60) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = figure(value) if isinstance(value, float) else str(value)
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
@@ -50,7 +56,7 @@ def progress_bar(total: int | None, unit: str, show: bool | None) -> Any:
     else:
         from tqdm import tqdm  # tqdm.auto would warn of the missing widgets
 
-    watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+    watched = in_notebook or getattr(sys.stderr, "isatty", bool)()
     return tqdm(
         total=total,
         unit=f" {unit}",

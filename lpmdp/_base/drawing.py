@@ -46,16 +46,16 @@ def zero_floor(ax: "Axes", curves: Sequence[Floats]) -> float:
     """Make the axes log-log. A log axis has no 0, so zeros get a marked line below all else."""
     values = np.concatenate(curves)
     positive = values[(values > 0) & np.isfinite(values)]
-    floor = float(positive.min() / 3) if len(positive) else 1.0
+    floor = float(min(positive.min(initial=np.inf), 1.0) / 3)  # and below 1, as 0 is
     ax.set(xscale="log", yscale="log")
     ax.grid(alpha=0.25)
     if (values == 0).any():
+        ax.set_ylim(floor / 2.5, (positive.max() if len(positive) else 10.0) * 2)
         ax.axhline(floor, color="0.4", linewidth=0.8, linestyle=":")
         place = ax.get_yaxis_transform()
         ax.annotate(
             "exactly 0", (0.01, floor), (0, -11), place, "offset points", color="0.3", fontsize=8
         )
-        ax.set_ylim(floor / 2.5, (positive.max() if len(positive) else 10.0) * 2)
     if not len(positive):
         ax.tick_params(axis="y", which="both", left=False, labelleft=False)
     return floor

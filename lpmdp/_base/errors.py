@@ -138,7 +138,7 @@ def as_generator(rng: Rng) -> np.random.Generator:
 def as_floats(name: str, values: object, shape: tuple[int, ...] | None = None) -> Floats:
     """An array of floats, which may be the caller's own: copy it before changing it.
 
-    An entry that is masked, or is NaT, becomes NaN.
+    An entry that is masked becomes NaN.
     """
     try:
         array = _floats(values)
@@ -153,9 +153,9 @@ def _floats(values: Any) -> Floats:
     array = np.asarray(values)
     if array.dtype.kind == "c":
         raise TypeError("it is complex")
-    floats = array.astype(np.float64, copy=False)
     if array.dtype.kind in "mM":
-        floats = np.where(np.isnat(array), np.nan, floats)
+        raise TypeError("it holds times; divide durations by a unit, such as pd.Timedelta('1h')")
+    floats = array.astype(np.float64, copy=False)
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         floats = np.where(values.mask, np.nan, floats)
     return floats

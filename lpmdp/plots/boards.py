@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Ints
-from lpmdp._base.display import short
+from lpmdp._base.display import figure, short
 from lpmdp._base.errors import listing
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy
@@ -52,7 +52,7 @@ class Board(NamedTuple):
 
 
 def board_of(space: Space) -> Board | None:
-    """The model's own board, or a map if its states are tuples with two numeric parts."""
+    """The model's own board, or a map if its states are tuples of two or more parts."""
     if isinstance(space.layout, Grid):
         return _grid(space.layout)
     if isinstance(space.layout, CardTable):
@@ -104,7 +104,7 @@ class _Part(NamedTuple):
 
 
 def _map_of_parts(space: Space) -> Board | None:
-    """Two numeric parts make the map, and the rest choose the panel."""
+    """Two parts make the map, and the rest choose the panel."""
     labels = space.state_labels.labels
     if isinstance(labels, range):
         return None
@@ -137,15 +137,18 @@ def _map_of_parts(space: Space) -> Board | None:
 
 
 def _parts_to_draw(parts: list[_Part]) -> list[int]:
-    """The first two numeric parts or, if that would leave too many panels, the two widest."""
+    """The first two numeric parts or, if that would leave too many panels, the two widest.
+
+    Parts that are words fill in for numeric ones that are lacking.
+    """
     sizes = [len(part.levels) for part in parts]
-    numeric = [
-        i for i, part in enumerate(parts) if sizes[i] > 1 and all(map(_is_number, part.levels))
-    ]
-    panels = math.prod(size for i, size in enumerate(sizes) if i not in numeric[:2])
+    varying = [i for i, size in enumerate(sizes) if size > 1]
+    drawn = [i for i in varying if all(map(_is_number, parts[i].levels))]
+    panels = math.prod(size for i, size in enumerate(sizes) if i not in drawn[:2])
     if panels > _MOST_PANELS:
-        numeric.sort(key=lambda i: -sizes[i])
-    return sorted(numeric[:2])
+        drawn.sort(key=lambda i: -sizes[i])
+    words = sorted(set(varying) - set(drawn), key=lambda i: -sizes[i])
+    return [*sorted(drawn[:2]), *words][:2]
 
 
 def _is_number(value: object) -> bool:
@@ -192,14 +195,15 @@ def _tiled(members: Ints, across: _Part, up: _Part, panel_of: Ints, titles: list
 
 def _ticks(levels: Sequence[Any], most: int) -> dict[int, str]:
     """The text of at most about this many levels, at a stride of 1, 2, 5, 10, 20 and so on."""
-    needed = len(levels) / (most + 1)
+    # A number between two ticks can be guessed, and a word cannot.
+    needed = len(levels) / (most + 1 if _is_number(levels[0]) else 2 * most)
     strides = (digit * 10**power for power in range(10) for digit in (1, 2, 5))
     stride = next(stride for stride in strides if stride >= needed)
     return {i: _tick_text(levels[i]) for i in range(0, len(levels), stride)}
 
 
 def _tick_text(level: object) -> str:
-    return f"{level:.3g}" if isinstance(level, float) else short(level, 8)
+    return figure(level, 3) if isinstance(level, float) else short(level, 12)
 
 
 def _left_off(space: Space, members: list[int], n_panels: int) -> str:

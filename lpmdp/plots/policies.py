@@ -31,8 +31,8 @@ def policy(
 ) -> "Axes":
     """A policy: on the model's board, on a map of the states' parts, or else state by state.
 
-    Blackjack has its tables and a grid world its arrows. States that are tuples with two numeric
-    parts make a map, with a panel for each value of any other part. Where the policy randomises,
+    Blackjack has its tables and a grid world its arrows. States that are tuples make a map of two
+    parts, with a panel for each value of any other part. Where the policy randomises,
     its actions share the cell by their probabilities.
 
     Parameters

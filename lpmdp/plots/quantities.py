@@ -6,6 +6,7 @@ import numpy as np
 
 from lpmdp._base import drawing
 from lpmdp._base.arrays import Floats
+from lpmdp._base.display import figure
 from lpmdp._base.errors import ModelError, as_count
 from lpmdp._base.tolerances import NEGLIGIBLE
 from lpmdp.model.inputs import by_state, per_pair
@@ -191,7 +192,7 @@ def _figure(number: float, span: float) -> str:
         return f"{number:.0f}"
     if abs(number) < 1 and span >= 0.1:
         return f"{number:.2f}"
-    return f"{number:.3g}" if 1 <= abs(number) < 1000 else f"{number:.2g}"
+    return figure(number, 3 if abs(number) >= 1 else 2)
 
 
 def _grey_infinities(ax: "Axes", board: Board, cells: Floats) -> None:
@@ -255,7 +256,7 @@ def sensitivity(ranges: "pd.DataFrame", *, most: int = 12, ax: "Axes | None" = N
     for place, row in enumerate(tightest.to_dict("records")):
         _draw_range(ax, place, row, row[sense], reach)
         pair = f"{drawing.literal(row['state'], 20)}, {drawing.literal(row['action'], 20)}"
-        names.append(f"{pair} ({row[sense]:,.4g})")
+        names.append(f"{pair} ({figure(row[sense], 4)})")
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_yticks(range(len(names)), names)
     ax.set(xlim=(-1.3 * reach, 1.3 * reach), ylim=(len(names) - 0.4, -0.6))
@@ -279,7 +280,7 @@ def _draw_range(ax: "Axes", place: int, row: dict[Any, Any], cost: float, reach:
             ax.plot(change, place, "<" if outwards < 0 else ">", color=tint, markersize=10)
             continue
         ax.annotate(
-            f"{end:,.4g}",
+            figure(end, 4),
             (change, place),
             (3 * outwards, 0),
             textcoords="offset points",
