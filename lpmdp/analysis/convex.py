@@ -67,10 +67,13 @@ def solve_convex(
     polytope. If they stall, natural gradient steps (for entropies) and cutting planes (for kinks)
     take turns with them.
 
+    At discount 1 it chooses among the policies that end. Where the tangent falls for ever along a
+    loop, the bound covers those whose episodes last up to 100 times as long as the answer's.
+
     Parameters
     ----------
     mdp : MDP
-        Its discount is below 1, or every policy ends. Its costs are not used.
+        Its costs are not used.
     objective : function
         `objective(x)` returns f(x) and its gradient, where x is the expected discounted visits to
         each of `mdp.pairs` from `mdp.start`. It is minimised whatever the model's sense. Where some
@@ -91,8 +94,9 @@ def solve_convex(
     Raises
     ------
     ModelError
-        If no policy meets the constraints, if at discount 1 some policy never ends, or if the
-        function's values and gradients show that it is not convex or that its gradient is wrong.
+        If no policy meets the constraints, if at discount 1 none ends or the function falls for
+        ever along a loop, or if its values and gradients show that it is not convex or that its
+        gradient is wrong.
 
     Examples
     --------
@@ -141,7 +145,7 @@ class _Search:
         self._most = most
         self.iterations = 0
         self.best = problem.first
-        self.probabilities = problem.dynamics.shares(self.best.x, problem.dynamics.uniform())
+        self.probabilities = problem.shares(self.best.x)
         self.proof = problem.lower_bound(self.best)
         self._target = tol * min(1.0, self.gap)
 
@@ -172,6 +176,7 @@ class _Search:
         for count, tangent in enumerate(tangents, 1):
             self.iterations += 1
             bar.update()
+            self._problem.refuse_runaway(tangent.x)
             # A proof costs several steps, so it is sought only now and then.
             if count < next_review and self.iterations < self._most:
                 unreviewed = tangent

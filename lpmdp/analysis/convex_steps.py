@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -9,20 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from lpmdp._base.arrays import Floats
+from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.errors import ModelError, as_floats
 from lpmdp._base.tolerances import EPSILON, FEASIBLE, NEGLIGIBLE, SIX_DIGITS, TINY, rounding_error
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.constrained import Discounted, constrained_optimum, require_feasible
+from lpmdp.exact.constrained import Discounted, constrained_optimum
+from lpmdp.exact.optimise import NoOptimum
 from lpmdp.linalg.programs import Program
 from lpmdp.linalg.simplex import Status
 from lpmdp.model.constraint import Constraint, as_limits
-from lpmdp.model.graph import reachable_pairs, require_bounded
 from lpmdp.model.mdp import MDP
-from lpmdp.projection.flow import FlowProjection
-from lpmdp.projection.polytope import LimitedProjection
+from lpmdp.projection.polytope import Occupancies
 
 Objective: TypeAlias = Callable[[Floats], tuple[float, ArrayLike]]
+
+# Where some policy never ends, as multiples of another policy's expected steps:
+_LONGEST_WANDERING = 10  # the first point's, of those of a policy that heads for the end
+_MOST_STEPS = 100  # of the rivals that a bound covers, if the tangent falls for ever along a loop
 
 
 class Point(NamedTuple):
@@ -57,18 +61,15 @@ class ConvexProblem:
                 "objective must be a function that takes an occupancy and returns (value, "
                 "gradient). For costs that are linear in the visits, use solve."
             )
-        require_bounded(mdp, "solve_convex")
         self.mdp = mdp
-        self.dynamics = mdp.dynamics
         self.limits = as_limits(mdp, constraints)
         self._objective = objective
-        self._reachable = reachable_pairs(mdp)
         self._criterion = Discounted(mdp)
-        flow = FlowProjection(self.dynamics, mdp.start.copy(), "auto")
-        self._projection: FlowProjection | LimitedProjection = flow
-        if self.limits:
-            require_feasible(self._criterion, self.limits)
-            self._projection = LimitedProjection(flow, self.limits)
+        self.polytope = Occupancies(mdp, mdp.start, self.limits)
+        self.dynamics = self.polytope.dynamics
+        self._reachable = self._criterion.usable
+        allowed = self.polytope.allowed.astype(float)
+        self.uniform = self.dynamics.shares(allowed, allowed)
         self.rows = self.limits.rows if self.limits else np.empty((0, self.dynamics.n_pairs))
         self.bounds = self.limits.bounds if self.limits else np.empty(0)
         self.cuts: list[Point] = []  # the cutting planes keep their tangents from turn to turn
@@ -77,19 +78,28 @@ class ConvexProblem:
     def occupancy(self, probabilities: Floats) -> Floats:
         return self._criterion.occupancy(probabilities)
 
+    def shares(self, x: Floats) -> Floats:
+        return self.polytope.shares(x, self.uniform)
+
     def realised(self, x: Floats) -> tuple[Floats, Point] | None:
         """The policy of the allowed occupancy nearest to x, and its own point, computed afresh."""
         if self.limits and not self.limits.are_met(x):
             # A trace of the first point keeps an entropy's gradient finite.
             x = self.project(x) + NEGLIGIBLE * self.first.x
-        probabilities = self.dynamics.shares(x, self.dynamics.uniform())
+        found = [self._followed(x)]
+        if self.polytope.has_loops:  # x may hold a loop that it never enters; a trace leads there
+            found.append(self._followed(x + FEASIBLE * (self.first.x - x)))
+        return min(filter(None, found), key=lambda each: each[1].value, default=None)
+
+    def _followed(self, x: Floats) -> tuple[Floats, Point] | None:
+        probabilities = self.shares(x)
         point = self.at(self.occupancy(probabilities))
         if point is None or (self.limits and not self.limits.are_met(point.x)):
             return None
         return probabilities, point
 
     def project(self, y: Floats) -> Floats:
-        return np.where(self._reachable, self._projection.project(y), 0.0)
+        return np.where(self._reachable, self.polytope.project(y), 0.0)
 
     def at(self, x: Floats) -> Point | None:
         """The function at x, or None if x is outside the region where it is finite."""
@@ -109,7 +119,7 @@ class ConvexProblem:
 
     def _first_point(self) -> Point:
         """A point that visits every pair that can be visited, where an entropy has a gradient."""
-        x = self._criterion.occupancy(self.dynamics.uniform())
+        x = self._wandering()
         if self.limits and not self.limits.are_met(x):
             x = self._with_every_pair(self.project(x))
             self._reachable = x > 0  # the limits forbid the rest
@@ -128,6 +138,18 @@ class ConvexProblem:
             f"takes every action.{hint}"
         )
 
+    def _wandering(self) -> Floats:
+        """The uniform policy's occupancy. Among loops, it is nudged until it ends fairly soon."""
+        x = self.occupancy(self.uniform)
+        if self.polytope.has_loops:
+            direct = self.polytope.steady()
+            longest = _LONGEST_WANDERING * self.occupancy(direct).sum()
+            share = 1.0
+            while not x.sum() <= longest:
+                share *= 0.7
+                x = self.occupancy(share * self.uniform + (1 - share) * direct)
+        return x
+
     def _with_every_pair(self, x: Floats) -> Floats:
         """Mix in occupancies that visit the pairs which x leaves out, while there are any."""
         total = x.copy()
@@ -136,7 +158,7 @@ class ConvexProblem:
             missing = self._reachable & (total == 0)
             if not missing.any():
                 break
-            covering = self._linear_optimum(-missing.astype(float))[0]
+            covering = self._linear_optimum(-missing.astype(float), x)[0]
             if not covering[missing].any():
                 break
             total += covering
@@ -144,17 +166,19 @@ class ConvexProblem:
         return total / count
 
     def lower_bound(self, point: Point) -> Proof:
-        """The least that the tangent at this point can be."""
-        corner, least, prices = self._linear_optimum(point.gradient)
+        """The least that this tangent can be. It may pass below the function's own point."""
+        corner, least, prices = self._linear_optimum(point.gradient, point.x)
         # At a maximum the tangent is flat too, and no step would ever show the fault.
         halfway = self.at((point.x + corner) / 2)
         if halfway is not None:
-            self.check_convexity(point, halfway)
+            self._require_above(halfway, point)
         lower = point.value + least - float(point.gradient @ point.x)
         return Proof(lower - rounding_error(point.size), prices)
 
-    def _linear_optimum(self, costs: Floats) -> tuple[Floats, float, Floats]:
+    def _linear_optimum(self, costs: Floats, x: Floats) -> tuple[Floats, float, Floats]:
         """The best occupancy for linear costs, a lower bound on their total, and the prices."""
+        if self.polytope.has_loops:
+            return self._capped_optimum(costs, _MOST_STEPS * float(x.sum()))
         if self.limits:
             found = constrained_optimum(self._criterion, costs, self.limits, 0.0)
             least = float(costs @ found.occupancy) - found.bound
@@ -162,10 +186,67 @@ class ConvexProblem:
         choice, least = self._criterion.best(costs, 0.0)
         return self._criterion.occupancy(self.dynamics.indicator(choice)), least, np.empty(0)
 
+    def _capped_optimum(self, costs: Floats, steps: float) -> tuple[Floats, float, Floats]:
+        """The same where a loop may gain, with a bound for the policies of at most so many steps.
+
+        With prices on the limits, and a toll on each step that leaves no loop gaining, the bound is
+        the optimum less what the prices and the toll can collect.
+        """
+        corner = None
+        multipliers = np.zeros(len(self.bounds))
+        if self.limits:
+            answer = self.program(costs, steps).solve_with_highs()
+            if answer.status is Status.SOLVED:
+                corner = np.maximum(answer.x, 0.0)
+                multipliers = np.maximum(-answer.prices[self.dynamics.n_states :], 0.0)
+                multipliers = multipliers[: len(self.bounds)]
+        toll, choice, least = self._least_toll(costs + multipliers @ self.rows)
+        if corner is None:
+            corner = self.occupancy(self.dynamics.indicator(choice))
+        prices = self.limits.prices(multipliers) if self.limits else np.empty(0)
+        return corner, least - float(multipliers @ self.bounds) - toll * steps, prices
+
+    def _least_toll(self, costs: Floats) -> tuple[float, Ints, float]:
+        """Roughly the least toll under which there is a best policy, that policy and its total."""
+        with suppress(NoOptimum):
+            return 0.0, *self._criterion.best(costs, 0.0)
+        high = -2 * float(costs.min())
+        low = NEGLIGIBLE * high
+        best = self._criterion.best(costs + high, 0.0)
+        while high > 2 * low:
+            toll = float(np.sqrt(low) * np.sqrt(high))
+            try:
+                best = self._criterion.best(costs + toll, 0.0)
+                high = toll
+            except NoOptimum:
+                low = toll
+        return high, *best
+
+    def program(self, costs: Floats, steps: float) -> Program:
+        """The LP over the occupancies. Among loops, a cap on the expected steps bounds it."""
+        rows, bounds = self.polytope.side_rows()
+        if self.polytope.has_loops:
+            rows = np.vstack([rows, np.ones(len(costs))])
+            bounds = np.append(bounds, steps)
+        matrix = sparse.vstack([self.dynamics.flow_columns().T, sparse.csr_array(rows)])
+        return Program(costs, matrix, np.append(self.mdp.start, bounds), len(bounds))
+
+    def refuse_runaway(self, x: Floats) -> None:
+        if x.sum() > self.first.x.sum() / FEASIBLE:
+            raise NoOptimum(
+                f"With discount 1 there is no best policy: the objective keeps falling along a "
+                f"loop through {self.mdp.space.name_pairs([int(x.argmax())])}. Use a discount "
+                f"below 1, or limit the number of steps with a Constraint."
+            )
+
     def check_convexity(self, one: Point, other: Point) -> None:
         """Each point must lie above the other's tangent, or no bound from a tangent holds."""
-        shortfall = max(one.tangent_at(other.x) - other.value, other.tangent_at(one.x) - one.value)
-        if shortfall > SIX_DIGITS * (one.size + other.size + self.first.size):
+        self._require_above(one, other)
+        self._require_above(other, one)
+
+    def _require_above(self, point: Point, tangent: Point) -> None:
+        shortfall = tangent.tangent_at(point.x) - point.value
+        if shortfall > SIX_DIGITS * (point.size + tangent.size + self.first.size):
             raise ModelError(
                 f"The objective is not convex, or its gradient is wrong: its value at one "
                 f"occupancy is {shortfall:.3g} below its tangent at another. To maximise a concave "
@@ -212,8 +293,7 @@ def natural_steps(problem: ConvexProblem, point: Point) -> Iterator[Point]:
     can become as rare as it should be and never vanishes. Constraints add prices to the gradient,
     chosen afresh so that each step meets them to first order.
     """
-    dynamics = problem.dynamics
-    probabilities = _tilted(problem, dynamics.shares(point.x, dynamics.uniform()), 0.0)
+    probabilities = _tilted(problem, problem.shares(point.x), 0.0)
     start = problem.at(problem.occupancy(probabilities))
     if start is None:
         return
@@ -230,7 +310,7 @@ def natural_steps(problem: ConvexProblem, point: Point) -> Iterator[Point]:
         reached = _backtrack(problem, recent, path, slope, prices @ problem.rows)
         if reached is None:
             return
-        moved = np.log(path.reached / probabilities)
+        moved = np.log((path.reached + TINY) / (probabilities + TINY))
         before = advantages
         point = reached
         probabilities = path.reached
@@ -278,18 +358,13 @@ def _lowest_above(
     scale = max(np.abs(cut.gradient).max() for cut in cuts) + TINY
     slopes = np.array([cut.gradient for cut in cuts]) / scale
     room = np.array([best.value - cut.value + cut.gradient @ cut.x for cut in cuts]) / scale
-    matrix = sparse.block_array(
-        [
-            [problem.dynamics.flow_columns().T, None],
-            [sparse.csr_array(problem.rows), None],
-            [sparse.csr_array(slopes), sparse.csr_array(np.ones((len(cuts), 1)))],
-        ]
-    )
+    within = problem.program(np.zeros(len(best.x)), 2 * float(best.x.sum()))
+    depth = sparse.csr_array(np.ones((len(cuts), 1)))
     program = Program(
-        costs=np.append(np.zeros(len(best.x)), -1.0),
-        matrix=matrix,
-        totals=np.concatenate([problem.mdp.start, problem.bounds, room]),
-        inequalities=len(problem.bounds) + len(cuts),
+        costs=np.append(within.costs, -1.0),
+        matrix=sparse.block_array([[within.matrix, None], [sparse.csr_array(slopes), depth]]),
+        totals=np.append(within.totals, room),
+        inequalities=within.inequalities + len(cuts),
     )
     answer = program.solve_with_highs()
     weights = -answer.prices[-len(cuts) :]
@@ -347,7 +422,7 @@ class _PolicyPath:
 
 def _tilted(problem: ConvexProblem, probabilities: Floats, change: Floats | float) -> Floats:
     """The policy in proportion to π exp(change), with no action too rare to come back."""
-    weights = np.maximum(probabilities * np.exp(change), EPSILON)
+    weights = np.maximum(probabilities * np.exp(change), EPSILON) * problem.polytope.allowed
     shares: Floats = weights / problem.dynamics.spread(problem.dynamics.total(weights))
     return shares
 

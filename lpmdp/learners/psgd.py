@@ -14,19 +14,21 @@ from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Floats, Ints, first
 from lpmdp._base.errors import ModelError, as_count, check_choice
-from lpmdp._base.tolerances import is_zero
+from lpmdp._base.tolerances import EPSILON, SIX_DIGITS, is_zero
 from lpmdp.data.experience import Batch
 from lpmdp.data.observations import mean_costs
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.optimise import exact_optimum
+from lpmdp.exact.constrained import Discounted
+from lpmdp.exact.optimise import NoOptimum, exact_optimum
 from lpmdp.learners.protocol import Run, batch_size
 from lpmdp.learners.task import Task
-from lpmdp.model.graph import require_bounded
+from lpmdp.model.constraint import Limits, as_limits
 from lpmdp.model.inputs import per_pair
-from lpmdp.model.lp import PerState
+from lpmdp.model.lp import PerState, as_weights
 from lpmdp.model.mdp import MDP, signed
 from lpmdp.model.policy import Policy, policy_of
-from lpmdp.projection.polytope import FlowPolytope
+from lpmdp.projection.loops import without_gaining_loops
+from lpmdp.projection.polytope import Occupancies
 from lpmdp.sa.schedules import Schedule, check_schedule, step_size
 
 _GRADIENTS = ("control-variate", "importance", "running-mean")
@@ -87,26 +89,31 @@ def norm(vector: Floats) -> float:
 class Descent:
     """What every PSGD run shares: a point x of the flow polytope, its step and its policy.
 
-    x starts as the uniform policy's occupancy.
+    x starts as the uniform policy's occupancy. Where that policy could wander round loops, x starts
+    as the polytope's smallest point.
     """
 
-    def __init__(self, task: Task, weights: PerState | None):
+    def __init__(self, task: Task, weights: PerState | None, from_start: bool = False):
         mdp = task.mdp
-        require_bounded(mdp, "A learner on the occupancy LP")
         self._task = task
+        self._limits = as_limits(mdp, task.constraints)
+        from_start = weights is None and (from_start or bool(self._limits))
+        inflow = mdp.start if from_start else as_weights(mdp, weights)
+        self._polytope = Occupancies(mdp, inflow, self._limits)
         self._dynamics = mdp.dynamics
-        self._constrained = bool(task.constraints)
-        self._polytope = FlowPolytope(mdp, weights, constraints=task.constraints)
         self._paying = np.flatnonzero(~self._dynamics.spread(self._dynamics.over))
-        self.weights = self._polytope.weights
-        self.x = Chain(self._dynamics, self._dynamics.uniform()).occupancy(self.weights)
-        if self._constrained:
-            self.x = self._polytope.project(self.x)
-        self._origin = self.x
+        self.weights = self._polytope.inflow
+        self.x = self._origin = self._first_point()
         self.radius = norm(self.x)
         self.reach = self.radius  # the distance to cover, as far as the steps have shown it
         self.steps = 0
         self.figures = {"step_size": 0.0, "slow_movement": 0.0}
+
+    def _first_point(self) -> Floats:
+        if self._polytope.has_loops:
+            return self._polytope.project(np.zeros(self._dynamics.n_pairs))
+        x = Chain(self._dynamics, self._dynamics.uniform()).occupancy(self.weights)
+        return self._polytope.project(x) if self._limits else x
 
     def descend(self, gradient: Floats, size: float) -> None:
         """x ← Π(x - size · gradient)."""
@@ -116,8 +123,18 @@ class Descent:
         before = self.x
         self.x = self._polytope.project(before - size * gradient)
         self.steps += 1
-        self.reach = max(self.reach, norm(self.x - self._origin))
+        self.reach = max(self.reach, self._distance_covered())
         self.figures.update(step_size=size, slow_movement=norm(self.x - before) / self.radius)
+
+    def _distance_covered(self) -> float:
+        """Flow round a loop must not count, or it and the steps would feed each other's growth."""
+        distance = norm(self.x - self._origin)
+        if not self._polytope.has_loops:
+            return distance
+        if self.steps.bit_count() > 1:  # telling the two apart costs a solve, so do it ever less
+            return 0.0
+        direct = Chain.of(self._polytope.dynamics, self._polytope.choice(self.x))
+        return min(distance, norm(direct.occupancy(self.weights) - self._origin))
 
     def cost_spread(self, costs: Floats) -> float:
         """The size of the part of the costs that tells policies apart."""
@@ -135,21 +152,41 @@ class Descent:
     @property
     def stochastic_policy(self) -> Policy:
         mdp = self._task.mdp
-        if not self._constrained:
-            return Policy(mdp, probabilities=self.shares())
-        # Only constraints, whose weights are the start's, leave states that x never visits.
-        dynamics = self._dynamics
+        shares = self._completed_shares()
+        if self._limits and self._polytope.has_loops:
+            self._require_attained(shares, self._limits)
+        return Policy(mdp, probabilities=shares)
+
+    def _completed_shares(self) -> Floats:
+        """The policy of x. Where x never goes, it is the best for the mean costs so far."""
+        if self.weights.all():
+            return self._polytope.shares(self.x, self._dynamics.uniform())
         visits = np.where(is_zero(self.x, self.x.max(), _ROUNDINGS), 0.0, self.x)
-        otherwise = dynamics.uniform()
-        if not dynamics.total(visits).all():
-            best = exact_optimum(mdp, mean_costs(self._task.observations))
-            otherwise = dynamics.indicator(best.choice)
-        return Policy(mdp, probabilities=dynamics.shares(visits, otherwise))
+        shares = self._polytope.shares(visits, np.zeros(len(visits)))
+        if self._dynamics.total(shares).all():
+            return shares
+        mdp = self._task.mdp
+        best = exact_optimum(mdp, without_gaining_loops(mdp, mean_costs(self._task.observations)))
+        return self._polytope.shares(visits, self._dynamics.indicator(best.choice))
+
+    def _require_attained(self, shares: Floats, limits: Limits) -> None:
+        """x may owe a limit to a loop that it never enters, and then its policy breaks it."""
+        actual = Chain(self._polytope.dynamics, shares).occupancy(self.weights)
+        allowed = SIX_DIGITS * (np.abs(limits.rows) @ self.x + self.x.sum())
+        if (limits.rows @ actual - limits.bounds > allowed).any():
+            mdp = self._task.mdp
+            pair = mdp.space.name_pairs([int(np.argmax(self.x - actual))])
+            raise NoOptimum(Discounted(mdp).unattainable(pair))
 
     def policy(self) -> Policy:
-        if self._constrained:
+        if self._limits:
             return self.stochastic_policy
-        return policy_of(self._task, self._dynamics.argmin(-self.x))
+        flows = self.x
+        if not self.weights.all():
+            flows = self._completed_shares() * self._dynamics.spread(
+                np.maximum(self._dynamics.total(flows), EPSILON * flows.max())
+            )
+        return policy_of(self._task, self._polytope.choice(flows))
 
     @property
     def iterate(self) -> Floats:

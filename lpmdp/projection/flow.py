@@ -15,7 +15,7 @@ from lpmdp.linalg.sparse import fills_in
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import state_graph
 from lpmdp.projection import kernels
-from lpmdp.projection.kernels import Cholesky, Crossings, Gradients
+from lpmdp.projection.kernels import Cholesky, Crossings, Gradients, Routes
 
 _PATIENCE = 4
 _SEARCHES = 3  # any more, and an interior-point start would cost less
@@ -23,9 +23,12 @@ _LONGEST_HORIZON = 1000  # beyond it, the imbalance allowed would be less than r
 
 
 class FlowProjection:
-    """The linear algebra of one polytope, and the warm start that it carries between calls."""
+    """The linear algebra of one polytope, and the warm start that it carries between calls.
 
-    def __init__(self, dynamics: Dynamics, inflow: Floats, linear_solver: str):
+    If the model `has_loops` that never end, each of its states must also have a way to the end.
+    """
+
+    def __init__(self, dynamics: Dynamics, inflow: Floats, linear_solver: str, has_loops: bool):
         self.dynamics = dynamics
         self.inflow = inflow
         columns = dynamics.flow_columns()
@@ -43,6 +46,7 @@ class FlowProjection:
         self._flow = rows_of(columns)
         self._ordered_inflow = inflow.copy()
         self._first_pair = unsigned(dynamics.first_pair)
+        self._routes = _routes(dynamics) if has_loops else None
         # An imbalance adds up over the horizon, so allow less of it for a longer one.
         horizon = 1 / max(1 - dynamics.discount, 1 / _LONGEST_HORIZON)
         self._tolerance = FEASIBLE * float(inflow.mean()) / horizon
@@ -94,8 +98,7 @@ class FlowProjection:
                 break
             if mu < handover:
                 v = now.v.copy()
-                now.support[:] = path[0] > path[1]
-                now.support[self.dynamics.argmin(path[1] / path[0])] = 1.0
+                self._guess_support(now, path[0], path[1])
                 if self._newton(now, y, x, searches):
                     return
                 now.v[:] = v
@@ -106,10 +109,18 @@ class FlowProjection:
             f"Use a smaller step, or a discount further from 1."
         )
 
+    def _guess_support(self, now: kernels.Iterate, x: Floats, slack: Floats) -> None:
+        if self._routes is None:
+            now.support[:] = x > slack
+            now.support[self.dynamics.argmin(slack / x)] = 1.0
+        else:
+            kernels.choose_ending_support(self._routes, 1 - slack / x, now.support)
+
     def _newton(self, now: kernels.Iterate, y: Floats, x: Floats, searches: int) -> bool:
-        problem = self._flow, self._first_pair, self._ordered_inflow, self._factor, self._space
+        problem = self._flow, self._first_pair, self._routes, self._ordered_inflow
+        work = self._factor, self._space, now
         return interruptible(
-            lambda: kernels.newton(*problem, now, y, x, self._tolerance, _PATIENCE, searches),
+            lambda: kernels.newton(*problem, *work, y, x, self._tolerance, _PATIENCE, searches),
             self._long,
         )
 
@@ -154,12 +165,13 @@ def _empty_cholesky(columns: Sparse) -> Cholesky:
     for j in np.flatnonzero(counts > 1)[::-1]:
         path[j] += path[lower.indices[lower.indptr[j] + 1]]
     refactorising = (counts * (counts / 2 + 4)).sum() + (lengths * (lengths / 4 + 2)).sum()
+    first_states = np.append(columns.indices, 0)[columns.indptr[:-1]]  # a column may be empty
     return Cholesky(
         rows_of(lower),
         _crossings(lower),
         _crossings(columns),
         np.full(columns.shape[0], np.nan),  # equal to no weights, so the first solve factorises
-        np.maximum(path[columns.indices[columns.indptr[:-1]]] / refactorising, 1 / len(lengths)),
+        np.maximum(path[first_states] / refactorising, 1 / len(lengths)),
         np.zeros(columns.shape[1]),
     )
 
@@ -174,6 +186,12 @@ def _normal_pattern(columns: Sparse) -> Sparse:
     """A 1 wherever AAᵀ has an entry."""
     marks = abs(columns).sign()
     return (marks.T @ marks).tocsr().sign()
+
+
+def _routes(dynamics: Dynamics) -> Routes:
+    ending = sparse.csr_array(dynamics.ending[:, None])
+    moves = sparse.hstack([dynamics.transitions, ending], format="csr")
+    return Routes(_crossings(moves), unsigned(dynamics.pair_states.copy()))
 
 
 def _crossings(matrix: Sparse) -> Crossings:

@@ -5,6 +5,7 @@ The projection of y onto {x ≥ 0, Ax = ξ} is x = max(0, z) with z = y + Aᵀv,
 These kernels call each other, so they share a file.
 """
 
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,13 @@ class Gradients(NamedTuple):
 
     packed: Rows  # the columns of A √W that are not zero, side by side
     vectors: Floats
+
+
+class Routes(NamedTuple):
+    """The pairs that can lead to each state and, after the last state, those that can end."""
+
+    arrivals: Crossings
+    pair_states: Indices
 
 
 class Iterate(NamedTuple):
@@ -94,6 +102,8 @@ def _rank_one(flow: Rows, factor: Rows, column: Floats, pair: int, change: float
     Only the columns on one path up the elimination tree change.
     """
     start, row, lower = factor
+    if flow.start[pair] == flow.start[pair + 1]:  # at discount 1, waiting moves no flow
+        return True
     for k in range(flow.start[pair], flow.start[pair + 1]):
         column[flow.column[k]] = flow.value[k]
     j = flow.column[flow.start[pair]]
@@ -281,6 +291,37 @@ def _choose_support(first_pair: Indices, z: Floats, support: Floats) -> int:
 
 
 @kernel
+def choose_ending_support(routes: Routes, z: Floats, support: Floats) -> int:
+    """As `_choose_support`, where pairs can form a loop that never ends, and so a singular matrix.
+
+    Each state gets a way to the end by the pairs that are nearest to positive: Prim's tree.
+    """
+    start, leading, _ = routes.arrivals
+    end = len(start) - 2
+    shortfall = np.full(end + 1, np.inf)  # of the best pair into the tree; -1 once in the tree
+    way_out = np.zeros(end, np.int64)
+    heap = [(0.0, end)]
+    while heap:
+        state = heappop(heap)[1]
+        if shortfall[state] < 0.0:
+            continue
+        shortfall[state] = -1.0
+        for entry in range(start[state], start[state + 1]):
+            owner = np.int64(routes.pair_states[leading[entry]])
+            lacking = max(-z[leading[entry]], 0.0)
+            if lacking < shortfall[owner]:
+                shortfall[owner] = lacking
+                way_out[owner] = leading[entry]
+                heappush(heap, (lacking, owner))  # type: ignore[misc]
+    changes = 0
+    for pair in range(len(z)):
+        wanted = 1.0 * (z[pair] >= TINY or way_out[routes.pair_states[pair]] == pair)
+        changes += wanted != support[pair]
+        support[pair] = wanted
+    return changes
+
+
+@kernel
 def _imbalance(flow: Rows, inflow: Floats, now: Iterate, floor: float) -> tuple[float, float]:
     """residual = ξ - Ax, for x = max(z, floor) on the support.
 
@@ -342,6 +383,7 @@ def _line_search(now: Iterate) -> float:
 def newton(
     flow: Rows,
     first_pair: Indices,
+    routes: Routes | None,
     inflow: Floats,
     factor: Cholesky | None,
     space: Gradients | None,
@@ -366,7 +408,12 @@ def newton(
     waited = 0
     for step in range(100 + searches):
         # The last projection's support is a better guess than the signs of z, and is factorised.
-        changes = len(z) if step == 0 else _choose_support(first_pair, z, now.support)
+        if step == 0:
+            changes = len(z)
+        elif routes is None:
+            changes = _choose_support(first_pair, z, now.support)
+        else:
+            changes = choose_ending_support(routes, z, now.support)
         unchanged = unchanged + 1 if changes == 0 else 0
         calmer = changes < 0.7 * fewest and waited < patience
         fewest = changes if calmer else fewest

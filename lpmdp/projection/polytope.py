@@ -1,23 +1,26 @@
 """The set of a model's occupancy measures, and the projection onto those within some limits."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from lpmdp._base.arrays import Floats, Sparse, typical_size
+from lpmdp._base.arrays import Floats, Ints, Sparse, typical_size
 from lpmdp._base.errors import ModelError, as_finite, check_choice
 from lpmdp._base.tolerances import ACCURATE, FEASIBLE, NEGLIGIBLE, TINY, rounding_error
 from lpmdp.exact.advantages import advantages
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.constrained import Discounted, constrained_optimum, require_feasible
 from lpmdp.model.constraint import Constraint, Limits, as_limits
-from lpmdp.model.graph import require_bounded
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.graph import NEVER, Graph, is_bounded, with_terminal
 from lpmdp.model.inputs import names_pairs, per_pair
 from lpmdp.model.lp import PerState, as_weights
 from lpmdp.model.mdp import MDP, check_model
 from lpmdp.projection.flow import FlowProjection
+from lpmdp.projection.loops import busiest_ending_choice, without_gaining_loops
 
 _STRICT_ROUNDS = 10
 _MOST_ROUNDS = 200
@@ -30,10 +33,14 @@ class FlowPolytope:
     It is a convex set like those of `lpmdp.sa`, whose points follow `mdp.pairs`. Each projection
     starts from the one before, so give each thread a polytope of its own.
 
+    At discount 1 these are the occupancies of the policies that end. If some policy does not, the
+    set is unbounded, since a flow may go round a loop any number of times before it leaves. No flow
+    starts in a dead end, from which no policy is sure to end, or risks entering one.
+
     Parameters
     ----------
     mdp : MDP
-        Its discount is below 1, or every policy ends. Its costs are not used.
+        Its costs are not used.
     weights : array or mapping
         ξ > 0. By default 1/S each or, with constraints, `mdp.start`, so that they mean what they
         mean in `solve`.
@@ -45,8 +52,8 @@ class FlowPolytope:
     Raises
     ------
     ModelError
-        If some policy never ends at discount 1, a weight is not positive, or no occupancy keeps
-        the limits.
+        If at discount 1 no policy ends from `mdp.start`, a weight is not positive, or no occupancy
+        keeps the limits.
 
     Examples
     --------
@@ -65,16 +72,11 @@ class FlowPolytope:
     ):
         check_model(mdp)
         check_choice("linear_solver", linear_solver, ("auto", "cholesky", "cg"))
-        require_bounded(mdp, "The flow polytope")
         self._mdp = mdp
         self._limits = as_limits(mdp, constraints)
-        from_start = self._limits and weights is None
-        self.weights = mdp.start.copy() if from_start else as_weights(mdp, weights)
-        self._flow = FlowProjection(mdp.dynamics, self.weights, linear_solver)
-        self._projection: FlowProjection | LimitedProjection = self._flow
-        if self._limits:
-            require_feasible(Discounted(mdp, start=self.weights), self._limits)
-            self._projection = LimitedProjection(self._flow, self._limits)
+        inflow = mdp.start if self._limits and weights is None else as_weights(mdp, weights)
+        self._points = Occupancies(mdp, inflow, self._limits, linear_solver)
+        self.weights = self._points.inflow
 
     @property
     def dimension(self) -> int:
@@ -84,28 +86,31 @@ class FlowPolytope:
     @property
     def linear_solver(self) -> str:
         """The one in use: "cholesky" or "cg"."""
-        return "cholesky" if self._flow.direct else "cg"
+        return "cholesky" if self._points.flow.direct else "cg"
 
     def project(self, y: ArrayLike) -> Floats:
         """The nearest point to y, or to each of its rows. Never an unconverged one."""
-        return self._each_row(self._projection.project, "y", y)
+        return self._each_row(self._points.project, "y", y)
 
     def linear_minimizer(self, g: ArrayLike) -> Floats:
-        """The point that minimises g @ x: the occupancy of the best policy for costs g."""
+        """The point that minimises g @ x: the occupancy of the best policy for costs g.
+
+        At discount 1, g may make a loop gain for ever, as a noisy gradient can. The answer is then
+        the best policy for the nearest costs under which none does.
+        """
         return self._each_row(self._best_occupancy, "g", g)
 
     def inequalities(self) -> tuple[Sparse, Floats]:
         """The polytope as Hx ≤ b, with H sparse: the flow both ways, x ≥ 0, then any limits."""
-        flow = self._mdp.dynamics.flow_columns().T
-        rows = [flow, -flow, -sparse.eye_array(self.dimension)]
-        bounds = [self.weights, -self.weights, np.zeros(self.dimension)]
-        if self._limits:
-            rows.append(sparse.csr_array(self._limits.rows))
-            bounds.append(self._limits.bounds)
+        flow = self._points.dynamics.flow_columns().T
+        limits, most = self._points.side_rows()
+        rows = [flow, -flow, -sparse.eye_array(self.dimension), sparse.csr_array(limits)]
+        bounds = [self.weights, -self.weights, np.zeros(self.dimension), most]
         return sparse.vstack(rows, format="csr"), np.concatenate(bounds)
 
     def _best_occupancy(self, costs: Floats) -> Floats:
         criterion = Discounted(self._mdp, start=self.weights)
+        costs = without_gaining_loops(self._mdp, costs, limits=self._limits)
         if self._limits:
             return constrained_optimum(criterion, costs, self._limits, ACCURATE).occupancy
         choice, _ = criterion.best(costs, 0.0)
@@ -129,6 +134,81 @@ class FlowPolytope:
         return f"FlowPolytope({self.dimension:,} pairs, linear_solver={self.linear_solver!r})"
 
 
+class Occupancies:
+    """A flow polytope as the library uses it: nothing is checked, and the inflow may have zeros.
+
+    Attributes
+    ----------
+    inflow : ndarray
+        ξ, without any that starts in a dead end.
+    has_loops : bool
+        Whether at discount 1 some policy never ends.
+    dynamics : Dynamics
+        The model's, but if it has loops, the states that no flow can reach are terminal.
+    allowed : ndarray
+        The pairs that risk no dead end, and those of the dead ends themselves.
+    """
+
+    def __init__(self, mdp: MDP, inflow: Floats, limits: Limits | None, solver: str = "auto"):
+        self.inflow = inflow.copy()
+        self.limits = limits
+        self.dynamics = dynamics = mdp.dynamics
+        self.has_loops = not is_bounded(dynamics)
+        self.allowed = np.ones(dynamics.n_pairs, dtype=bool)
+        if self.has_loops:
+            dynamics = self._without_dead_ends(mdp)
+        self.flow = FlowProjection(dynamics, self.inflow, solver, self.has_loops)
+        self._projection: FlowProjection | LimitedProjection = self.flow
+        if limits:
+            require_feasible(Discounted(mdp, start=self.inflow), limits)
+            kept = replace(limits, rows=limits.rows[:, self.allowed])
+            self._projection = LimitedProjection(self.flow, kept, self.steady()[self.allowed])
+
+    def _without_dead_ends(self, mdp: MDP) -> Dynamics:
+        criterion = Discounted(mdp, start=self.inflow)
+        self._graph = graph = Graph(criterion.dynamics)
+        is_live = graph.has(criterion.safe)
+        self.inflow[~is_live] = 0.0
+        self.allowed = criterion.safe | graph.pairs_of(~is_live)
+        self._usable = criterion.usable
+        self.dynamics = with_terminal(criterion.dynamics, ~graph.has(self._usable))
+        return self.dynamics.restricted(np.flatnonzero(self.allowed))
+
+    def project(self, y: Floats) -> Floats:
+        if not self.has_loops:
+            return self._projection.project(y)
+        x = np.zeros(len(y))
+        x[self.allowed] = self._projection.project(np.where(self._usable, y, 0.0)[self.allowed])
+        return x * self._usable
+
+    def side_rows(self) -> tuple[Floats, Floats]:
+        """G and h: the rows Gx ≤ h that hold beside the flow constraints."""
+        rows = self.limits.rows if self.limits else np.empty((0, len(self.allowed)))
+        bounds = self.limits.bounds if self.limits else np.empty(0)
+        if self.allowed.all():
+            return rows, bounds
+        return np.vstack([rows, ~self.allowed]), np.append(bounds, 0.0)
+
+    def steady(self) -> Floats:
+        """A policy whose totals are moderate. Among loops, a random walk may take ages to end."""
+        if not self.has_loops:
+            return self.dynamics.uniform()
+        return self.dynamics.indicator(self.choice(np.zeros(len(self.allowed))))
+
+    def choice(self, x: Floats) -> Ints:
+        """The pair that x uses most in each state, as far as that leaves a policy that ends."""
+        if not self.has_loops:
+            return self.dynamics.argmin(-x)
+        return busiest_ending_choice(self._graph, x, self.allowed)
+
+    def shares(self, x: Floats, otherwise: Floats) -> Floats:
+        """The policy of x, which follows `otherwise` where x never goes, or only circles."""
+        if self.has_loops:
+            steps = self._graph.steps_to(self._graph.ends, x > 0)
+            x = np.where(steps.pairs < NEVER, x, 0.0)
+        return self.dynamics.shares(x, otherwise)
+
+
 class LimitedProjection:
     """With more rows Gx ≤ h, the answer is the flow projection of y - Gᵀλ at some prices λ ≥ 0.
 
@@ -136,9 +216,9 @@ class LimitedProjection:
     The dual is concave and piecewise quadratic, with gradient Gx - h.
     """
 
-    def __init__(self, flow: FlowProjection, limits: Limits):
+    def __init__(self, flow: FlowProjection, limits: Limits, policy: Floats):
         self._flow = flow
-        self._rows, self._bounds = _decisive_parts(flow, limits)
+        self._rows, self._bounds = _decisive_parts(flow, limits, policy)
         self._prices = np.zeros(len(limits))
 
     def project(self, y: Floats) -> Floats:
@@ -204,15 +284,15 @@ class LimitedProjection:
         return moved, x, excess
 
 
-def _decisive_parts(flow: FlowProjection, limits: Limits) -> tuple[Floats, Floats]:
+def _decisive_parts(flow: FlowProjection, limits: Limits, policy: Floats) -> tuple[Floats, Floats]:
     """The same limits on the polytope, with rows that hold only what a policy can change.
 
     Adding a combination of the flow constraints to a row changes nothing. With the row's values
-    under some policy, that takes off any common part, and moves the usage of a rare accident to
+    under any policy, that takes off any common part, and moves the usage of a rare accident to
     the actions that risk it. What is left is scaled up to where the projection can feel it.
     """
     dynamics = flow.dynamics
-    chain = Chain(dynamics, dynamics.uniform())
+    chain = Chain(dynamics, policy)
     rows = limits.rows.copy()
     bounds = limits.bounds.copy()
     for number, row in enumerate(limits.rows):

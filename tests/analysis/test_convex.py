@@ -1,12 +1,13 @@
 import numpy as np
 import piqp
 import pytest
+from hypothesis import given, settings
 from scipy.optimize import linprog
 from scipy.special import xlogy
 
 import lpmdp
 from lpmdp import Constraint, ModelError
-from tests.support import random_model
+from tests.support import random_model, seeds
 
 
 def qp_optimum(mdp, hessian, linear, usage=None, limit=None):
@@ -94,6 +95,30 @@ def test_a_maximum_agrees_with_highs():
     assert found.objective == pytest.approx(expected, abs=1e-6)
 
 
+def distance_from(target):
+    return lambda x: (np.abs(x - target).sum(), np.sign(x - target))
+
+
+def test_a_sum_of_absolute_values_is_convex():
+    stay = np.array([[0.9, 0.2], [0.1, 0.3]])
+    mdp = lpmdp.from_arrays(np.stack([stay, 1 - stay], axis=2), discount=0.9)
+    found = lpmdp.solve_convex(mdp, distance_from([2, 4, 2, 0]))
+    assert found.objective == pytest.approx(6.477064, abs=1e-6)
+
+
+@settings(max_examples=10)
+@given(seed=seeds)
+def test_absolute_values_agree_with_highs(seed):
+    mdp = random_model(seed, states=3, actions=2)
+    target = np.random.default_rng(seed).integers(0, 5, 6)
+    eye = np.eye(6)
+    flow = np.pad(lpmdp.occupancy_lp(mdp).A_eq.toarray(), ((0, 0), (0, 12)))
+    equalities = np.vstack([flow, np.hstack([eye, eye, -eye])])
+    lp = linprog(np.repeat([0, 1, 1], 6), A_eq=equalities, b_eq=np.append(mdp.start, target))
+    found = lpmdp.solve_convex(mdp, distance_from(target))
+    assert found.objective == pytest.approx(lp.fun, abs=2e-6)
+
+
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_units_make_no_difference(unit):
     mdp = random_model(3)
@@ -129,7 +154,7 @@ def test_a_bad_function_is_named(objective, message):
 
 
 def test_impossible_problems_are_named():
-    with pytest.raises(ModelError, match="solve_convex needs a discount below 1"):
+    with pytest.raises(ModelError, match="no policy ends"):
         lpmdp.solve_convex(lpmdp.envs.maintenance(discount=1), lambda x: (x @ x, 2 * x))
     with pytest.raises(ModelError, match="No policy meets"):
         limit = Constraint(np.ones(6), at_most=1)

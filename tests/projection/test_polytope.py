@@ -109,8 +109,6 @@ def test_bad_input():
         polytope.project(np.ones(5))
     with pytest.raises(ModelError, match="not finite"):
         polytope.project([np.nan] * 6)
-    with pytest.raises(ModelError, match="every policy ends"):
-        FlowPolytope(lpmdp.envs.gambler())
 
 
 @pytest.mark.parametrize("chance", [1e-3, 1e-9])

@@ -1,0 +1,184 @@
+"""Discount 1, where some policy never ends."""
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from scipy.optimize import linprog
+
+import lpmdp
+from lpmdp import Constraint, FlowPolytope, ModelError
+from lpmdp.projection.loops import without_gaining_loops
+from tests.support import model_of, random_arrays, seeds, sparse_qp_projection
+
+LEARNERS = ["psgd", "markov-psgd", "two-timescale"]
+
+
+def looping_model(seed, states=12, start=None):
+    """Action 0 steps down towards the end. The others move at random, or wait, and never end."""
+    rows, costs = random_arrays(seed, states, successors=1 + seed % 2)
+    rows[:, 0] = np.eye(states, k=-1)
+    return model_of(rows, np.abs(costs), 1, start=start)
+
+
+def town(side=4):
+    roads = nx.DiGraph(nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, side)))
+    times = np.random.default_rng(0).uniform(0.1, 1, len(roads.edges))
+    nx.set_edge_attributes(roads, dict(zip(roads.edges, times, strict=True)), "cost")
+    roads.remove_edges_from(list(roads.out_edges(0)))
+    return lpmdp.from_networkx(roads, discount=1, terminal=[0])
+
+
+def with_noise(mdp, sd):
+    means = dict(zip(mdp.pairs, mdp.costs, strict=True))
+    return lambda states, actions, rng: rng.normal(
+        [means[pair] for pair in zip(states, actions, strict=True)], sd
+    )
+
+
+def steps_of(mdp, policy):
+    """The longest expected episode from any state."""
+    return lpmdp.evaluate(mdp.replace(costs=np.ones(len(mdp.pairs))), policy).max()
+
+
+def with_a_bog():
+    """From home, a loop through the park, a road to the end, and a short cut that risks a bog."""
+    rows = [[0, 1, 0], [0, 0, 0], [0, 0, 0.5], [1, 0, 0], [0, 0, 1]]
+    return lpmdp.from_pairs(
+        rows,
+        [0, 0, 0, 1, 2],
+        [0, 1, 2, 0, 0],
+        costs=[1, 6, 0, 1, 1],
+        ending=[0, 1, 0.5, 0, 0],
+        discount=1,
+        start=0,
+    )
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg"])
+@settings(max_examples=15)
+@given(seed=seeds)
+def test_the_projection_agrees_with_a_qp_solver(solver, seed):
+    mdp = looping_model(seed)
+    lp, polytope = lpmdp.occupancy_lp(mdp), FlowPolytope(mdp, linear_solver=solver)
+    for y in np.random.default_rng(seed).normal(0, [[0.01], [1], [100]], (3, 36)):
+        expected = sparse_qp_projection(y, lp.A_eq, lp.b_eq)
+        assert polytope.project(y) == pytest.approx(expected, abs=1e-6)
+
+
+def test_no_flow_enters_a_dead_end():
+    polytope = FlowPolytope(with_a_bog())
+    rows, bounds = polytope.inequalities()
+    y = np.array([3, 0, 9, 2, 9.0])
+    expected = [7 / 3, 2 / 3, 0, 8 / 3, 0]
+    assert polytope.project(y) == pytest.approx(expected)
+    assert lpmdp.sa.Polytope(rows.toarray(), bounds).project(y) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_model_in_which_no_policy_ends_is_refused():
+    with pytest.raises(ModelError, match="no policy ends"):
+        FlowPolytope(lpmdp.envs.ring().replace(discount=1))
+
+
+@given(seed=seeds)
+def test_mended_costs_have_an_optimum_and_others_are_left_alone(seed):
+    mdp = looping_model(seed)
+    lp, rng = lpmdp.occupancy_lp(mdp), np.random.default_rng(seed)
+    shaped = lp.c + lp.A_eq.T @ rng.normal(0, 10, 12)
+    assert without_gaining_loops(mdp, shaped) is shaped
+    noisy = shaped + rng.normal(0, 2, 36)
+    mended = without_gaining_loops(mdp, noisy, np.full(36, 2.0))
+    best = linprog(mended, A_eq=lp.A_eq, b_eq=lp.b_eq)
+    assert best.status == 0
+    assert (mended >= noisy).all()
+    # The true costs have no gaining loop, so the nearest that have none are at least as near.
+    assert np.linalg.norm(mended - noisy) <= np.linalg.norm(shaped + 0.2 - noisy) * 1.01
+    x = FlowPolytope(mdp).linear_minimizer(noisy)
+    assert lp.A_eq @ x == pytest.approx(lp.b_eq)
+
+
+def test_the_doubtful_cost_gives_way():
+    costs = np.array([-3, 6, 0, 1, 1.0])
+    mended = without_gaining_loops(with_a_bog(), costs, np.array([1, 1, 1, 0.1, 1]))
+    assert mended == pytest.approx([-3 + 2.11 / 1.01, 6, 0, 1 + 0.0211 / 1.01, 1], abs=0.01)
+
+
+def test_a_loop_that_a_limit_bounds_may_gain():
+    laps = Constraint([1, 0, 0, 0, 0], at_most=4)
+    x = FlowPolytope(with_a_bog(), constraints=[laps]).linear_minimizer([-3, 6, 0, 1, 1])
+    assert x == pytest.approx([4, 1, 0, 4, 0])
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_learners_find_the_way_through_a_town(learner):
+    mdp = town()
+    learned = lpmdp.learn(mdp, learner, samples=20_000, sampler=with_noise(mdp, 0.5), rng=0)
+    assert lpmdp.regret(mdp, learned.policy) < 0.03  # the optimum is 1.3; chance is worth 25
+
+
+@pytest.mark.filterwarnings("ignore:.*never sampled")
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("shift", [0, -2])
+def test_no_policy_circles_though_loops_seem_to_pay(learner, shift):
+    mdp = town()
+    sampler = with_noise(mdp.replace(costs=mdp.costs + shift * (mdp.costs > 0)), 5)
+    learned = lpmdp.learn(mdp, learner, samples=400, sampler=sampler, checkpoints=10, rng=0)
+    assert max(steps_of(mdp, point.policy) for point in learned.history.checkpoints) <= 16
+    assert steps_of(mdp, learned.stochastic_policy) < np.inf
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_learners_keep_out_of_a_dead_end(learner):
+    mdp = with_a_bog()
+    learned = lpmdp.learn(mdp, learner, samples=300, sampler=with_noise(mdp, 3), rng=0)
+    assert learned.policy(0) == 1
+
+
+@pytest.mark.parametrize("learner", ["psgd", "two-timescale"])
+def test_learners_keep_a_limit_among_loops(learner):
+    mdp = town().replace(start=15)
+    usage = lpmdp.occupancy(mdp, lpmdp.solve(mdp).policy) * (mdp.costs > 0)
+    limits = [Constraint(usage, at_most=3)]
+    sampler = with_noise(mdp, 0.5)
+    learned = lpmdp.learn(mdp, learner, samples=20_000, sampler=sampler, constraints=limits, rng=0)
+    x = lpmdp.occupancy(mdp, learned.policy)
+    assert usage @ x <= 3 + 1e-6
+    assert mdp.costs @ x <= lpmdp.solve(mdp, constraints=limits).objective + 0.15
+    assert steps_of(mdp, learned.policy) < np.inf
+
+
+def test_a_limit_that_only_an_unentered_loop_keeps_is_refused():
+    rows = [[0, 0], [0, 1], [0, 1], [0, 0]]
+    mdp = lpmdp.from_pairs(
+        rows,
+        [0, 0, 1, 1],
+        [0, 1, 0, 1],
+        costs=[0, 9, 1, 9],
+        ending=[1, 0, 0, 1],
+        discount=1,
+        start=0,
+    )
+    with pytest.raises(ModelError, match="loop through state 1.*never enters"):
+        lpmdp.learn(mdp, "psgd", samples=500, constraints=Constraint([0, 0, 1, 0], at_least=2))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_convex_optimum_may_hold_loops(seed):
+    mdp = looping_model(seed, start=11)
+    wanted = np.random.default_rng(seed).normal(0, 1, 36)
+    found = lpmdp.solve_convex(mdp, lambda x: (np.sum((x - wanted) ** 2), 2 * (x - wanted)))
+    nearest = sparse_qp_projection(wanted, lpmdp.occupancy_lp(mdp).A_eq, mdp.start)
+    assert found.converged
+    assert found.objective == pytest.approx(np.sum((nearest - wanted) ** 2), abs=2e-6)
+    assert lpmdp.occupancy(mdp, found.policy) == pytest.approx(found.occupancy)
+
+
+def test_a_convex_function_that_falls_for_ever_needs_a_limit():
+    def distance(x):
+        return -np.log(1 + x[0]), -np.eye(5)[0] / (1 + x[0])
+
+    with pytest.raises(ModelError, match="keeps falling along a loop"):
+        lpmdp.solve_convex(with_a_bog(), distance)
+    found = lpmdp.solve_convex(with_a_bog(), distance, constraints=Constraint([1] * 5, at_most=9))
+    assert found.occupancy == pytest.approx([4, 1, 0, 4, 0], abs=1e-5)
+    assert found.shadow_prices == pytest.approx([-0.1], abs=1e-5)
