@@ -3,6 +3,7 @@
 Each step samples some pairs, estimates the costs, which are the gradient, chooses a step size, and
 projects back onto the flow constraints. `Descent` projects, `BatchDescent` estimates and chooses
 the size, and `_Run` samples. The other PSGD learners keep the first, or the first two.
+`_OpenRun` takes the place of the last two in a `Study`, which has no budget.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Floats, Ints, first
 from lpmdp._base.errors import ModelError, as_count, check_choice
-from lpmdp._base.tolerances import EPSILON, SIX_DIGITS, is_zero
+from lpmdp._base.tolerances import FEASIBLE, SIX_DIGITS, is_zero
 from lpmdp.data.experience import Batch
 from lpmdp.data.observations import mean_costs
 from lpmdp.exact.chain import Chain
@@ -34,11 +35,17 @@ from lpmdp.sa.schedules import Schedule, check_schedule, step_size
 _GRADIENTS = ("control-variate", "importance", "running-mean")
 _ROUNDINGS = 1000  # what a projection or a running mean may have gathered
 _LEAST_NOISE = 1e-3  # as a share of the costs' spread; with none, the step would be infinite
+_FADE = 4  # with no budget, the past at step t fades by t / (t + this)
 
 
 @dataclass(frozen=True)
 class PSGD:
     """x ← Π(x - αₜg), where g estimates the costs from a batch of B pairs drawn from p.
+
+    A `Study` takes one step for each `tell`, and may be told any pairs. There g is the mean told
+    for each pair, or its recent mean if none was, and the default step is ‖x₀‖/4√C, where C is a
+    fading sum of the squared changes in g. Costs that respond to the policy so slow the steps down,
+    and x settles where no change of action pays. ξ is then `mdp.start` by default.
 
     Parameters
     ----------
@@ -78,7 +85,7 @@ class PSGD:
 
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
-        return _Run(self, task)
+        return _Run(self, task) if task.has_budget else _OpenRun(self, task)
 
 
 def norm(vector: Floats) -> float:
@@ -103,11 +110,17 @@ class Descent:
         self._dynamics = mdp.dynamics
         self._paying = np.flatnonzero(~self._dynamics.spread(self._dynamics.over))
         self.weights = self._polytope.inflow
-        self.x = self._origin = self._first_point()
-        self.radius = norm(self.x)
-        self.reach = self.radius  # the distance to cover, as far as the steps have shown it
-        self.steps = 0
-        self.figures = {"step_size": 0.0, "slow_movement": 0.0}
+        self._origin = self._first_point()
+        self.radius = norm(self._origin)
+        kept = task.memory
+        self.x: Floats = kept.get("x", self._origin)
+        # The distance to cover, as far as the steps have shown it.
+        self.reach: float = kept.get("reach", self.radius)
+        self.steps: int = kept.get("steps", 0)
+        self.figures = dict(kept.get("figures", {"step_size": 0.0, "slow_movement": 0.0}))
+
+    def memory(self) -> dict[str, Any]:
+        return {"x": self.x, "reach": self.reach, "steps": self.steps, "figures": self.figures}
 
     def _first_point(self) -> Floats:
         if self._polytope.has_loops:
@@ -167,7 +180,8 @@ class Descent:
             return shares
         mdp = self._task.mdp
         best = exact_optimum(mdp, without_gaining_loops(mdp, mean_costs(self._task.observations)))
-        return self._polytope.shares(visits, self._dynamics.indicator(best.choice))
+        choice = self._polytope.choice(self._dynamics.indicator(best.choice))
+        return self._polytope.shares(visits, self._dynamics.indicator(choice))
 
     def _require_attained(self, shares: Floats, limits: Limits) -> None:
         """x may owe a limit to a loop that it never enters, and then its policy breaks it."""
@@ -182,10 +196,8 @@ class Descent:
         if self._limits:
             return self.stochastic_policy
         flows = self.x
-        if not self.weights.all():
-            flows = self._completed_shares() * self._dynamics.spread(
-                np.maximum(self._dynamics.total(flows), EPSILON * flows.max())
-            )
+        if not self.weights.all():  # a trace of the policy decides where x never goes
+            flows = flows + FEASIBLE * flows.max() * self._completed_shares()
         return policy_of(self._task, self._polytope.choice(flows))
 
     @property
@@ -252,32 +264,84 @@ class _Run(BatchDescent):
     def __init__(self, options: PSGD, task: Task):
         self._batch = batch_size(task, options.batch_size)
         super().__init__(task, options.weights, options.step, self._batch, options.gradient)
-        shares = _sampling_shares(task.mdp, options.sampling)
-        self._cumulative = None if options.sampling is None else np.cumsum(shares)[:-1]
-        self._inverse_chances = np.zeros(self._dynamics.n_pairs)
-        self._inverse_chances[self._dynamics.live_pairs] = 1 / shares
+        self._sampling = _Sampling(task.mdp, options.sampling)
 
     def propose(self, n: int) -> Ints:
-        live = self._dynamics.live_pairs
-        count = min(self._batch, n)
-        rng = self._task.rng
-        if self._cumulative is None:
-            return live[rng.integers(len(live), size=count)]
-        return live[np.searchsorted(self._cumulative, rng.random(count), side="right")]
+        return self._sampling.draw(min(self._batch, n), self._task.rng)
 
     def update(self, batch: Batch) -> None:
-        self.learn(batch.pairs, signed(self._task, batch.values), self._inverse_chances)
+        self.learn(batch.pairs, signed(self._task, batch.values), self._sampling.inverse_chances)
 
 
-def _sampling_shares(mdp: MDP, sampling: Any) -> Floats:
-    """The probability of drawing each live pair."""
-    space = mdp.space
-    live = mdp.dynamics.live_pairs
-    shares = np.ones(len(live)) if sampling is None else per_pair("sampling", sampling, space)[live]
-    bad = first(~((shares > 0) & (shares < np.inf)))
-    if bad is not None:
-        raise ModelError(
-            f"sampling is {shares[bad]:g} for {space.name_pairs([int(live[bad])])}. Make it "
-            f"positive, or that pair's cost is never learned."
-        )
-    return np.asarray(shares / shares.sum())
+class _OpenRun(Descent):
+    """Steps on whatever it is told, for as long as it is told anything."""
+
+    def __init__(self, options: PSGD, task: Task):
+        super().__init__(task, options.weights, from_start=True)
+        self._options = options
+        self._sampling = _Sampling(task.mdp, options.sampling)
+        self._recent: Floats = task.memory.get("recent", mean_costs(task.observations))
+        self._gradient: Floats = task.memory.get("gradient", self._recent)
+        self._changes: float = task.memory.get("changes", 0.0)
+
+    def memory(self) -> dict[str, Any]:
+        own = {"recent": self._recent, "gradient": self._gradient, "changes": self._changes}
+        return super().memory() | own
+
+    def propose(self, n: int) -> Ints:
+        return self._sampling.draw(n, self._task.rng)
+
+    def update(self, batch: Batch) -> None:
+        before = self._gradient
+        self._gradient = self._latest_costs(batch)
+        self.descend(self._gradient, self._step_size(before))
+
+    def _latest_costs(self, batch: Batch) -> Floats:
+        observations = self._task.observations
+        means = mean_costs(observations)
+        if self._options.gradient == "running-mean":
+            return means
+        counts = np.bincount(batch.pairs, minlength=len(means))
+        totals = np.bincount(batch.pairs, signed(self._task, batch.values), len(means))
+        earlier = observations.count - counts
+        # Each new sample counts for several old ones, so the first days are soon forgotten.
+        weights = np.maximum(earlier + _FADE * counts, 1)
+        faded = (earlier * self._recent + _FADE * totals) / weights
+        self._recent = np.where(earlier > 0, faded, means)
+        latest = np.divide(totals, counts, out=self._recent.copy(), where=counts > 0)
+        return self._dynamics.with_terminal_costs(latest)
+
+    def _step_size(self, before: Floats) -> float:
+        """The user's, or ‖x₀‖/4√C. Noise and the costs' response to x both add to C."""
+        if self._options.step is not None:
+            return step_size(self._options.step, self.steps)
+        spread = self.cost_spread(self._gradient)
+        change = norm(self._gradient - before) if self.steps else spread
+        self._changes = self._changes * self.steps / (self.steps + _FADE) + change**2
+        scale = max(np.sqrt(self._changes), _LEAST_NOISE * spread)
+        return float(self.radius / (4 * scale)) if scale else 0.0
+
+
+class _Sampling:
+    """The distribution p over the live pairs."""
+
+    def __init__(self, mdp: MDP, sampling: Any):
+        self._live = live = mdp.dynamics.live_pairs
+        shares = np.ones(len(live))
+        if sampling is not None:
+            shares = per_pair("sampling", sampling, mdp.space)[live]
+        bad = first(~((shares > 0) & (shares < np.inf)))
+        if bad is not None:
+            raise ModelError(
+                f"sampling is {shares[bad]:g} for {mdp.space.name_pairs([int(live[bad])])}. Make "
+                f"it positive, or that pair's cost is never learned."
+            )
+        shares = shares / shares.sum()
+        self._cumulative = None if sampling is None else np.cumsum(shares)[:-1]
+        self.inverse_chances = np.zeros(mdp.dynamics.n_pairs)
+        self.inverse_chances[live] = 1 / shares
+
+    def draw(self, n: int, rng: np.random.Generator) -> Ints:
+        if self._cumulative is None:
+            return self._live[rng.integers(len(self._live), size=n)]
+        return self._live[np.searchsorted(self._cumulative, rng.random(n), side="right")]
