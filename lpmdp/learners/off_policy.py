@@ -15,6 +15,7 @@ from lpmdp.data.source import Ledger
 from lpmdp.exact.chain import Chain
 from lpmdp.learners.learn import source_of
 from lpmdp.learners.trajectory import Steps, steps_of
+from lpmdp.model.inputs import is_frame, places_of
 from lpmdp.model.mdp import MDP, known_costs, signed
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import PolicyLike, as_policy
@@ -131,8 +132,8 @@ def evaluate_off_policy(
     ----------
     behaviour : policy
         Uniform by default. It must take every action that `target` takes.
-    features : array or function
-        A row for each of `mdp.states`, or `features(state)`.
+    features : array, DataFrame or function
+        A row for each of `mdp.states`, by label in a frame, or `features(state)`.
     slow_step, fast_step : schedule or float
         α and b, by step. By default they scale themselves to the features and the ratios.
     sampler, env, rng
@@ -234,6 +235,8 @@ def _feature_table(mdp: MDP, features: ArrayLike | Callable[[Any], ArrayLike]) -
         raise ModelError(
             f"features has shape {table.shape}; give a row for each of the {len(mdp.start)} states."
         )
+    if is_frame(features):
+        table = table[np.argsort(places_of("features", features.index, mdp.space.state_labels))]
     return np.ascontiguousarray(table * ~mdp.dynamics.over[:, None])
 
 

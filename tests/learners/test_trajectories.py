@@ -1,5 +1,6 @@
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 
 import lpmdp
@@ -104,6 +105,15 @@ def test_tabular_features_learn_the_targets_values(method, live):
     )
     assert result.values == pytest.approx(lpmdp.evaluate(mdp, target), abs=0.3 if live else 0.06)
     assert result.errors[-1] < result.errors[0] / 5
+
+
+def test_a_frame_of_features_is_read_by_label():
+    table = pd.DataFrame({"one": 1.0, "square": [1.0, 4, 9]}, index=RING.states)
+    plain, shuffled = (
+        lpmdp.evaluate_off_policy(RING, ["clockwise"] * 3, features=given, samples=500, rng=0)
+        for given in (table.to_numpy(), table.loc[[2, 3, 1]])
+    )
+    assert shuffled.values.tolist() == plain.values.tolist()
 
 
 def test_off_policy_needs_cover_and_reports_divergence():
