@@ -2,15 +2,18 @@
 
 from lpmdp.envs.cards import blackjack
 from lpmdp.envs.classics import forest, gambler, grid_world, ring
+from lpmdp.envs.exploration import deep_sea, river_swim
 from lpmdp.envs.operations import inventory, maintenance, tandem_queue
 
 __all__ = [
     "blackjack",
+    "deep_sea",
     "forest",
     "gambler",
     "grid_world",
     "inventory",
     "maintenance",
     "ring",
+    "river_swim",
     "tandem_queue",
 ]

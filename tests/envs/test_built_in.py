@@ -59,6 +59,23 @@ def test_a_sure_footed_grid_costs_the_distance():
     assert lpmdp.solve(mdp).values.tolist() == [row + column - 8 for row, column in mdp.states]
 
 
+def test_a_short_river_by_hand():
+    river = lpmdp.envs.river_swim(3)
+    left = [[1, 0, 0], [1, 0, 0], [0, 1, 0]]
+    right = [[0.65, 0.35, 0], [0.05, 0.6, 0.35], [0, 0.05, 0.95]]
+    assert river.transitions.toarray() == pytest.approx(np.stack([left, right], 1).reshape(6, 3))
+    assert river.rewards == pytest.approx([0.005, 0, 0, 0, 0, 1])
+    assert river.start.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_one_dive_in_two_to_the_size_finds_the_treasure(size):
+    sea = lpmdp.envs.deep_sea(size)
+    at_random = lpmdp.Policy(sea, probabilities=np.full(len(sea.pairs), 0.5))
+    assert lpmdp.solve(sea).objective == pytest.approx(0.99)
+    assert lpmdp.evaluate(sea, at_random)[0] == pytest.approx(0.5**size - 0.005)
+
+
 def test_one_row_of_the_queue():
     rows = lpmdp.envs.tandem_queue(2).to_frame()
     rows = rows[(rows.state == (2, 1)) & (rows.action == ("fast", "slow"))]
@@ -78,11 +95,13 @@ def test_the_rings_file():
 @pytest.mark.parametrize(
     ("name", "options"),
     [
+        ("deep_sea", {"size": 10**5}),
         ("forest", {"size": 10**9}),
         ("gambler", {"goal": 10**5}),
         ("grid_world", {"rows": 10**5}),
         ("inventory", {"capacity": 10**5}),
         ("inventory", {"demand": 1e300}),
+        ("river_swim", {"size": 10**9}),
         ("tandem_queue", {"places": 10**4}),
     ],
 )
