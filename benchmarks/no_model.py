@@ -21,21 +21,42 @@ STEPS = {
     "RiverSwim": 20_000,
 }
 
+# Each hides its best policy from a learner that trusts its first samples. With it, the steps given.
+TRAPS = {
+    "Two arms that pay 1 with chances .5 and .6": (lambda: arms((0.5, 1), (0.6, 1)), 3000),
+    "A sure 0.2, or a fair coin for 1": (lambda: arms((1, 0.2), (0.5, 1)), 2000),
+    "A sure 1, or 100 with chance .05": (lambda: arms((1, 1), (0.05, 100)), 2000),
+    "Quit, or pay 1 five times and win 100": (lambda: corridor(6), 2000),
+    "Quit, or pay 1 five times and win 100 with chance .3": (lambda: corridor(6, 0.3), 3000),
+    "Quit, or pay 1 29 times and win 100": (lambda: corridor(30), 4000),
+    "DeepSea of size 10": (partial(lpmdp.envs.deep_sea, 10, discount=DISCOUNT), 5000),
+    "DeepSea of size 20": (partial(lpmdp.envs.deep_sea, 20, discount=DISCOUNT), 10_000),
+}
 
-def river_swim(length: int = 12) -> lpmdp.MDP:
-    """A little reward downstream for nothing, and a large one upstream against the current."""
 
-    def outcomes(state: int, action: str) -> list[tuple[float, int, float]]:
-        down = max(state - 1, 0)
-        up = min(state + 1, length - 1)
-        if action == "left":
-            return [(1.0, down, 0.005 if state == 0 else 0.0)]
-        reward = 1.0 if state == length - 1 else 0.0
-        return [(0.35, up, reward), (0.6, state, reward), (0.05, down, reward)]
+def arms(*prizes: tuple[float, float]) -> lpmdp.MDP:
+    """One choice among arms, each a chance and the prize that it pays with that chance."""
 
-    return lpmdp.from_function(
-        0, lambda state: ["left", "right"], outcomes, discount=DISCOUNT, sense="reward"
-    )
+    def outcomes(state: int, arm: int) -> list[tuple[float, None, float]]:
+        chance, prize = prizes[arm]
+        return [(chance, None, prize), (1 - chance, None, 0.0)]
+
+    actions = range(len(prizes))
+    return lpmdp.from_function(0, lambda _: actions, outcomes, discount=DISCOUNT, sense="reward")
+
+
+def corridor(length: int, chance: float = 1.0) -> lpmdp.MDP:
+    """Quitting is free, and each step on costs 1. The last step wins 100 with the chance given."""
+
+    def outcomes(place: int, action: str) -> list[tuple[float, int | None, float]]:
+        if action == "quit":
+            return [(1.0, None, 0.0)]
+        if place < length - 1:
+            return [(1.0, place + 1, -1.0)]
+        return [(chance, None, 100.0), (1 - chance, None, 0.0)]
+
+    actions = ["quit", "on"]
+    return lpmdp.from_function(0, lambda _: actions, outcomes, discount=DISCOUNT, sense="reward")
 
 
 class Hidden(gymnasium.Env):
@@ -64,16 +85,30 @@ def problem(name: str) -> tuple[Callable[[], gymnasium.Env], lpmdp.MDP]:
     """A way to make the environment, and the true model by the environment's own labels."""
     if name != "RiverSwim":
         return partial(gymnasium.make, name), lpmdp.from_gymnasium(name, discount=DISCOUNT)
-    river = river_swim()
-    truth = lpmdp.from_pairs(
-        river.transitions,
-        river.pair_states,
-        river.pair_actions,
-        rewards=river.rewards,
-        discount=DISCOUNT,
-        start=river.start,
+    river = lpmdp.envs.river_swim(12, discount=DISCOUNT)
+    return partial(lpmdp.to_gymnasium, river), by_position(river)
+
+
+def by_position(mdp: lpmdp.MDP) -> lpmdp.MDP:
+    """The model with the labels that `to_gymnasium` shows."""
+    return lpmdp.from_pairs(
+        mdp.transitions,
+        mdp.pair_states,
+        mdp.pair_actions,
+        rewards=mdp.rewards,
+        ending=mdp.ending,
+        discount=mdp.discount,
+        start=mdp.start,
     )
-    return partial(lpmdp.to_gymnasium, truth), truth
+
+
+def final_regrets(mdp: lpmdp.MDP, steps: int, seeds: int, scale: float = 1.0) -> np.ndarray:
+    """The default learner's regret in each run, when it sees only the model's steps."""
+    env = Hidden(lpmdp.to_gymnasium(mdp), scale)
+    truth = by_position(mdp)
+    options = {"samples": steps, "discount": mdp.discount, "checkpoints": 1}
+    runs = (lpmdp.learn(env, rng=seed, **options) for seed in range(seeds))
+    return np.array([lpmdp.regret(truth, learned.policy) for learned in runs])
 
 
 def regrets(name: str, learner: str, seeds: int = SEEDS, **changes: float) -> np.ndarray:
@@ -123,6 +158,11 @@ def main() -> None:
         results = (regrets(name, learner, **changes) for name in STEPS)
         row(title, *(f"{final:.2g} ({cumulative:,.0f})" for final, cumulative in results))
     print()
+    header("ModelBased on", "Steps", "Runs of 40 that end with a wrong policy")
+    for title, (build, steps) in TRAPS.items():
+        row(title, f"{steps:,}", f"{np.count_nonzero(final_regrets(build(), steps, 40))}")
+    regret = final_regrets(lpmdp.envs.blackjack(), 400_000, 5).mean()
+    print(f"\nRegret on a hidden Blackjack table after 400,000 steps: {regret:.2g}\n")
     header("ModelBased on", "Its time over that of random steps")
     for name in ("Taxi-v4", "FrozenLake8x8-v1"):
         row(name, f"{time_ratio(name):.2f}")

@@ -1,4 +1,4 @@
-"""Learn the probabilities too, and explore by optimism."""
+"""Learn the probabilities too, and explore by optimism and by errands."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,13 +31,18 @@ class ModelBased:
 
     It needs no model, and has nothing to tune. In rewards, a pair that was tried n times is worth
 
-        Q = (n (r + β P V) + α U) / (n + α) + σ / √n,
+        Q = (n (r + β P V) + α U) / (n + α) + σ √((1 + 1.5 ln max(1, m / n)) / n),
 
-    where r and P are its mean reward and its frequencies, and σ is the standard deviation of
-    r + β V(s′) in the count model. U is what an unknown successor is hoped to be worth: the highest
-    value or reward seen, plus their range, plus the rewards' noise over the horizon.
-    α is how often a repeat visit has found a new successor,
-    so it falls towards 0 in a deterministic world. An untried pair is worth U.
+    where r and P are its mean reward and its frequencies, σ is the standard deviation of
+    r + β V(s′) in the count model, and m is the mean count of its state's pairs. U is what an
+    unknown successor is hoped to be worth: the highest value or reward seen, plus their range, plus
+    the rewards' noise over the horizon. α is half of how often a repeat visit has found a new
+    successor, so it falls towards 0 in a deterministic world. An untried pair is worth U.
+
+    Hope rests on what was seen, and would write off a pair whose prize has not come up yet. So the
+    learner also runs errands: it makes for the least tried pair within reach, whatever that has
+    paid. Errands to untried pairs may take half of the steps. The others take up to about
+    4 √(t ln pairs) of the first t, so they thin out and never stop.
 
     The policy that it returns is not optimistic: it is the count model's best over the pairs that
     were tried. `q_values` are that model's, and NaN for the other pairs. The discount is taken as
@@ -91,9 +96,10 @@ class _Run:
         branches = self._branches
         state = self._state
         for uniform in task.rng.random(length).tolist():
-            if state == ENDS:
+            opens = state == ENDS
+            if opens:
                 state = self._position(task.reset(), False)
-            pair = choose_pair(totals, self._states, self._pairs, branches, state, uniform)
+            pair = choose_pair(totals, self._states, self._pairs, branches, state, opens, uniform)
             label, value, ends, truncated = task.step(self._actions[pair])
             state = self._position(label, ends)
             count_step(totals, self._pairs, branches, pair, self._sign * value, state, ends)

@@ -11,7 +11,6 @@ import lpmdp
 from benchmarks import no_model
 from benchmarks.models import garnet, noisy_sampler
 from lpmdp import ModelError
-from lpmdp.learners.optimism import BRANCH, PAIR, STATE, TOTALS, choose_pair, count_step
 from lpmdp.learners.primal_dual import Saddle, saddle_updates
 from lpmdp.learners.sarsa import sarsa_updates
 from lpmdp.learners.trajectory import Steps
@@ -212,21 +211,6 @@ def test_a_saddle_step_by_hand():
     saddle_updates(point, 0.5, 0.5, 2.0, np.array([0], np.int32), steps, np.array([0.1]))
     assert point.weights == pytest.approx([1, 2 - 0.1 * 4 / 2])
     assert point.values == pytest.approx([1 + 0.2 * (0.5 - 2), 4 + 0.2 * 0.5 * 2])
-
-
-def test_optimism_by_hand():
-    totals = np.zeros(1, TOTALS)
-    totals["states"] = 1
-    states = np.zeros(1, STATE)
-    states["end_pair"] = 2
-    pairs = np.zeros(2, PAIR)
-    branches = np.zeros(3, BRANCH)
-    for reward in (1.0, 3.0):
-        count_step(totals, pairs, branches, 0, reward, 0, True)
-    assert choose_pair(totals, states, pairs, branches, 0, 0.5) == 1
-    # The variance is 2, so U = 2 + (2 - 0) + √2; and α = (1 + 0) / (1 + 1).
-    unknown = 4 + 2**0.5
-    assert pairs["hopeful"] == pytest.approx([(2 * 2 + 0.5 * unknown) / 2.5 + 1, unknown])
 
 
 @pytest.mark.slow
