@@ -1,8 +1,7 @@
 """Several learners on equal budgets, against the exact answer."""
 
-import sys
+import re
 from collections.abc import Callable, Iterable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -12,21 +11,21 @@ from numpy.typing import NDArray
 
 from lpmdp._base import drawing
 from lpmdp._base.arrays import Floats, Ints, Rng, read_only
-from lpmdp._base.display import html_card
-from lpmdp._base.errors import ModelError, as_count, listing, warn
+from lpmdp._base.display import figure, html_card
+from lpmdp._base.errors import ModelError, as_count, collected_warnings, listing, warn
 from lpmdp._base.parallel import entropy_of, run_jobs, spawned
 from lpmdp._base.results import Result, along
+from lpmdp.analysis.environments import Original, mean_return
 from lpmdp.data.samplers import Sampler
 from lpmdp.exact.evaluation import from_start, optimum
 from lpmdp.exact.solve import solve
 from lpmdp.gym.spaces import check_environment, is_environment
 from lpmdp.learners.driver import advance
-from lpmdp.learners.learn import LEARNERS, as_learner, learn, make_task
-from lpmdp.learners.protocol import Learner, Run
+from lpmdp.learners.learn import LEARNERS, as_learner, learn
+from lpmdp.learners.protocol import Learner, Run, started
 from lpmdp.learners.task import Task, visits_of
 from lpmdp.model.constraint import Constraint, as_constraints
 from lpmdp.model.mdp import MDP, check_model, known_costs, signed
-from lpmdp.model.policy import Policy
 from lpmdp.sa.diagnostics import fit_rate
 
 if TYPE_CHECKING:
@@ -37,10 +36,10 @@ _AVERAGED = ("optimal_share", "seconds", "cumulative_regret", "excess")
 
 # With no model, policies are tried in the environment.
 _TRIED_CHECKPOINTS = 12
-_MOST_EPISODES = 200
-_LONGEST_EPISODE = 10_000
 _TRIAL_SHARE = 0.1  # of the budget, which a trial spends before it begins no more episodes
-_NEGLIGIBLE_WEIGHT = 1e-3  # an episode is cut once the discount has left this much of a reward
+
+# What differs between two messages of one kind: lists in brackets, quoted labels and numbers.
+_PARTICULARS = re.compile(r"""\(.*\)|'[^']*'|"[^"]*"|-?\d[\d,.e+-]*""")
 
 
 class Failure(NamedTuple):
@@ -105,9 +104,9 @@ class Comparison(Result, kind="comparison"):
         averaged = [name for name in _AVERAGED if name in frame and frame[name].notna().any()]
         rows = {}
         for name, runs in frame.groupby("learner", sort=False):
-            samples, scores = self._curves(runs)
+            samples, scores = _curves(runs, self._score)
             last = runs.groupby("repeat").tail(1)
-            mean, low, high = (band[-1] for band in self._bands(scores))
+            mean, low, high = (band[-1] for band in _bands(scores, self._score))
             rate = {"rate": _rate(samples, scores)} if self._score == "regret" else {}
             rows[name] = {
                 self._score: mean,
@@ -120,49 +119,50 @@ class Comparison(Result, kind="comparison"):
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("learner")
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: "Axes | None" = None, *, cumulative: bool = False) -> "Axes":
         """Mean regret against samples on log-log axes, with 95% bands.
+
+        Parameters
+        ----------
+        cumulative : bool
+            Draw the cumulative regret of the learners that act instead. The axes are then linear,
+            so a curve flattens as its learner stops making mistakes.
 
         Returns
         -------
         matplotlib.axes.Axes
+
+        Raises
+        ------
+        ModelError
+            If `cumulative` is true and no learner has a cumulative regret.
         """
+        score = "cumulative_regret" if cumulative else self._score
+        frame = self.to_frame()
+        if score not in frame or frame[score].isna().all():
+            raise ModelError(
+                "This comparison has no cumulative regret. That needs a model with no constraints, "
+                "and a learner that acts, such as 'model-based' or 'q-learning'."
+            )
+        learners = frame.dropna(subset=score).groupby("learner", sort=False)
+        curves = {name: _curves(runs, score) for name, runs in learners}
         ax = drawing.axes(ax, (7.2, 4.0))
-        learners = self.to_frame().groupby("learner", sort=False)
-        curves = {name: self._curves(runs) for name, runs in learners}
         floor = -np.inf
-        if self._score == "regret":
+        if score == "regret":
             floor = drawing.zero_floor(ax, [scores.mean(axis=1) for _, scores in curves.values()])
         else:
-            ax.set(xscale="log")
+            ax.set(xscale="linear" if cumulative else "log")
             ax.grid(alpha=0.25)
+        names = frame["learner"].unique().tolist()  # a learner has one colour in both pictures
         lines = []
-        for number, (samples, scores) in enumerate(curves.values()):
-            mean, low, high = (np.maximum(band, floor) for band in self._bands(scores))
-            colour = drawing.colour(number)
+        for name, (samples, scores) in curves.items():
+            mean, low, high = (np.maximum(band, floor) for band in _bands(scores, score))
+            colour = drawing.colour(names.index(name))
             lines += ax.plot(samples, mean, color=colour, marker=".", markersize=3)
             ax.fill_between(samples, low, high, color=colour, alpha=0.18, linewidth=0)
-        ax.set(xlabel="samples", ylabel=f"{self._score} (mean and 95% interval)")
+        ax.set(xlabel="samples", ylabel=f"{score.replace('_', ' ')} (mean and 95% interval)")
         drawing.side_legend(ax, lines, [*map(drawing.literal, curves)])
         return ax
-
-    def _curves(self, runs: "pd.DataFrame") -> tuple[Ints, Floats]:
-        """The score by samples and repeat. A repeat that stopped early keeps its last score."""
-        table = runs.groupby(["samples", "repeat"])[self._score].last().unstack().ffill().dropna()
-        return table.index.to_numpy(), table.to_numpy()
-
-    def _bands(self, scores: Floats) -> tuple[Floats, Floats, Floats]:
-        from scipy.special import stdtrit
-
-        mean = scores.mean(axis=1)
-        repeats = scores.shape[1]
-        margin = np.full(len(mean), np.nan)
-        if repeats > 1:
-            with np.errstate(invalid="ignore"):  # a policy that never ends has infinite regret
-                error = scores.std(axis=1, ddof=1) / np.sqrt(repeats)
-            margin = stdtrit(repeats - 1, 0.975) * error
-        least = 0.0 if self._score == "regret" else -np.inf
-        return mean, np.maximum(mean - margin, least), mean + margin
 
     def _facts(self) -> dict[str, object]:
         facts: dict[str, object] = {"optimum": self.optimum}
@@ -174,7 +174,8 @@ class Comparison(Result, kind="comparison"):
 
     def __repr__(self) -> str:
         facts = ", ".join(f"{name} {_cell(fact, 6)}" for name, fact in self._facts().items())
-        return f"Comparison({facts})\n{self.summary().to_string(float_format='%.3g', max_rows=20)}"
+        table = self.summary().to_string(float_format=partial(figure, digits=3), max_rows=20)
+        return f"Comparison({facts})\n{table}"
 
     def _repr_html_(self) -> str:
         table = self.summary().reset_index()
@@ -183,7 +184,28 @@ class Comparison(Result, kind="comparison"):
 
 
 def _cell(entry: object, digits: int) -> object:
-    return f"{entry:.{digits}g}" if isinstance(entry, float) else entry
+    return figure(entry, digits) if isinstance(entry, float) else entry
+
+
+def _curves(runs: "pd.DataFrame", score: str) -> tuple[Ints, Floats]:
+    """The score by samples and repeat. A repeat that stopped early keeps its last score."""
+    table = runs.groupby(["samples", "repeat"])[score].last().unstack().ffill().dropna()
+    return table.index.to_numpy(), table.to_numpy()
+
+
+def _bands(scores: Floats, score: str) -> tuple[Floats, Floats, Floats]:
+    """The mean over the repeats, and the ends of its 95% interval."""
+    from scipy.special import stdtrit
+
+    mean = scores.mean(axis=1)
+    repeats = scores.shape[1]
+    margin = np.full(len(mean), np.nan)
+    if repeats > 1:
+        with np.errstate(invalid="ignore"):  # a policy that never ends has infinite regret
+            error = scores.std(axis=1, ddof=1) / np.sqrt(repeats)
+        margin = stdtrit(repeats - 1, 0.975) * error
+    least = -np.inf if score == "value" else 0.0
+    return mean, np.maximum(mean - margin, least), mean + margin
 
 
 def _rate(samples: Ints, regrets: Floats) -> float:
@@ -221,7 +243,8 @@ def compare(
     learners : list or mapping
         Names, options objects or learners of your own, as in `learn`. A mapping's keys name them.
     samples, discount, sampler, env, constraints, rng, progress
-        As in `learn`. Each repeat gets its own copy of an environment.
+        As in `learn`. Each repeat gets its own copy of an environment, as it is now. In one that
+        cannot be copied, the repeats take turns.
     repeats : int
     n_jobs : int
         Worker processes; all cores by default. Inside `joblib.parallel_config(backend="dask")` the
@@ -253,16 +276,22 @@ def compare(
     repeats = as_count("repeats", repeats)
     entropy = entropy_of(rng)
     options = {"samples": samples, "discount": discount, "sampler": sampler, "constraints": limits}
-    run = partial(_scores, mdp, env, options)
+    if isinstance(mdp, MDP):
+        original = Original(env)
+        run = partial(_regret_frame, mdp, original, options)
+    else:
+        original = Original(mdp)
+        run = partial(_value_frame, original, {**options, "env": env})
     jobs = [
         partial(_repeat, partial(run, learner), name, entropy, repeat)
         for name, learner in named.items()
         for repeat in range(repeats)
     ]
-    results = run_jobs(jobs, n_jobs, progress)
-    failures = tuple(result for result in results if isinstance(result, Failure))
-    _report(failures, len(jobs))
-    frame = pd.concat([result for result in results if not isinstance(result, Failure)])
+    outcomes = run_jobs(jobs, 1 if original.is_shared else n_jobs, progress)
+    failures = tuple(one.result for one in outcomes if isinstance(one.result, Failure))
+    _report_failures(failures, len(jobs))
+    _report_warnings(outcomes)
+    frame = pd.concat([one.result for one in outcomes if not isinstance(one.result, Failure)])
     columns = {name: frame[name].to_numpy(str if name == "learner" else None) for name in frame}
     columns = {name: read_only(one) for name, one in columns.items()}
     return Comparison(optimum=best, failures=failures, columns=columns)
@@ -277,16 +306,6 @@ def _optimal_value(mdp: Any, constraints: tuple[Constraint, ...]) -> float:
     if constraints:
         return solve(mdp, constraints=constraints).objective
     return from_start(mdp, signed(mdp, optimum(mdp).values))
-
-
-def _report(failures: tuple[Failure, ...], total: int) -> None:
-    if not failures:
-        return
-    reasons = (f"{one.learner}, repeat {one.repeat}: {one.error}" for one in failures)
-    message = f"{len(failures)} of {total} repeats failed. {listing(reasons, len(failures), 2)}"
-    if len(failures) == total:
-        raise ModelError(message)
-    warn(message)
 
 
 def _named(learners: Any) -> dict[str, Learner]:
@@ -307,33 +326,71 @@ def _named(learners: Any) -> dict[str, Learner]:
     return named
 
 
+class _Outcome(NamedTuple):
+    learner: str
+    result: "pd.DataFrame | Failure"
+    warnings: list[str]
+
+
 def _repeat(
     run: "Callable[[np.random.Generator], pd.DataFrame]", name: str, entropy: list[int], repeat: int
-) -> "pd.DataFrame | Failure":
-    try:
-        frame = run(spawned(entropy, repeat))
-    except Exception as error:
-        return Failure(name, repeat, f"{type(error).__name__}: {error}")
+) -> _Outcome:
+    with collected_warnings() as said:
+        try:
+            frame = run(spawned(entropy, repeat))
+        except Exception as error:
+            return _Outcome(name, Failure(name, repeat, f"{type(error).__name__}: {error}"), said)
     frame.insert(0, "learner", name)
     frame.insert(1, "repeat", repeat)
-    return frame
+    return _Outcome(name, frame, said)
 
 
-def _scores(
-    problem: Any, env: Any, options: dict[str, Any], learner: Learner, rng: np.random.Generator
+def _report_failures(failures: tuple[Failure, ...], total: int) -> None:
+    if not failures:
+        return
+    reasons: dict[str, str] = {}
+    for learner, repeat, error in failures:
+        reasons.setdefault(_PARTICULARS.sub("", error), f"{learner}, repeat {repeat}: {error}")
+    examples = listing(reasons.values(), len(reasons), 3)
+    message = f"{len(failures)} of {total} repeats failed. {examples}"
+    if len(failures) == total:
+        raise ModelError(message)
+    warn(message)
+
+
+def _report_warnings(outcomes: list[_Outcome]) -> None:
+    """One warning of each kind, which says how many repeats gave it."""
+    kinds: dict[str, dict[int, str]] = {}
+    for number, outcome in enumerate(outcomes):
+        for message in outcome.warnings:
+            kinds.setdefault(_PARTICULARS.sub("", message), {}).setdefault(number, message)
+    for said in kinds.values():
+        learners = ", ".join(dict.fromkeys(outcomes[number].learner for number in said))
+        first, *others = said.values()
+        lead_in = "The first said" if others else "It said"
+        warn(f"{len(said)} of {len(outcomes)} repeats warned ({learners}). {lead_in}: {first}")
+
+
+def _regret_frame(
+    mdp: MDP, env: Original, options: dict[str, Any], learner: Learner, rng: np.random.Generator
 ) -> "pd.DataFrame":
-    # Repeats on threads would otherwise step one environment at once.
-    if isinstance(problem, MDP):
-        return _regret_frame(problem, learner, env=deepcopy(env), rng=rng, **options)
-    return _value_frame(deepcopy(problem), learner, env=env, rng=rng, **options)
-
-
-def _regret_frame(mdp: MDP, learner: Learner, **options: Any) -> "pd.DataFrame":
     """One run's regret at each checkpoint."""
     watched = learner if options["constraints"] else _Watched(learner, mdp)
-    frame = learn(mdp, watched, progress=False, **options).history.to_frame()
+    learned = learn(mdp, watched, env=env.copy(), rng=rng, progress=False, **options)
     names = ["samples", "regret", "seconds", "optimal_share", "cumulative_regret"]
-    return frame.reindex(columns=[*names, "excess"] if options["constraints"] else names)
+    names += ["excess"] if options["constraints"] else []
+    return learned.history.to_frame().reindex(columns=names)
+
+
+def _value_frame(
+    original: Original, options: dict[str, Any], learner: Learner, rng: np.random.Generator
+) -> "pd.DataFrame":
+    """One run's mean discounted return at each checkpoint, from fresh episodes."""
+    env = original.copy()
+    run = learn(env, learner, checkpoints=_TRIED_CHECKPOINTS, rng=rng, progress=False, **options)
+    steps = max(int(_TRIAL_SHARE * options["samples"]), 1)
+    values = [mean_return(env, one.policy, steps, options["discount"], rng) for one in run.history]
+    return run.history.to_frame().assign(value=values)[["samples", "value", "seconds"]]
 
 
 @dataclass(frozen=True)
@@ -357,7 +414,7 @@ class _Watched:
             taken = visits > 0
             return {"cumulative_regret": float(np.sum(visits[taken] * gaps[taken]))}
 
-        run = self.learner.start(task)
+        run = started(self.learner, task)
         return _Parts(lambda: advance(run, task), run.policy, details)
 
 
@@ -366,41 +423,3 @@ class _Parts:
     step: Callable[[], bool | None]
     policy: Callable[[], Any]
     details: Callable[[], dict[str, float]]
-
-
-def _value_frame(env: Any, learner: Learner, /, **options: Any) -> "pd.DataFrame":
-    """One run's mean discounted return at each checkpoint, from fresh episodes."""
-    learned = learn(env, learner, checkpoints=_TRIED_CHECKPOINTS, progress=False, **options)
-    steps = max(int(_TRIAL_SHARE * options["samples"]), 1)
-    values = [
-        _mean_return(env, point.policy, steps, options["discount"], options["rng"])
-        for point in learned.history
-    ]
-    return learned.history.to_frame().assign(value=values)[["samples", "value", "seconds"]]
-
-
-def _mean_return(
-    env: Any, policy: Policy, steps: int, discount: float | None, rng: np.random.Generator
-) -> float:
-    task = make_task(env, sys.maxsize, rng, discount=discount)
-    returns: list[float] = []
-    while len(returns) < _MOST_EPISODES and task.samples - task.remaining < steps:
-        returns.append(_episode_return(task, policy))
-    return float(np.mean(returns))
-
-
-def _episode_return(task: Task, policy: Policy) -> float:
-    state = task.reset()
-    total = 0.0
-    weight = 1.0
-    for _ in range(_LONGEST_EPISODE):
-        action = policy.sample(state, task.rng)
-        offered = task.space.actions_in(state)
-        state, reward, terminated, truncated = task.step(
-            action if action in offered else offered[0]
-        )
-        total += weight * reward
-        weight *= task.discount
-        if terminated or truncated or weight < _NEGLIGIBLE_WEIGHT:
-            break
-    return total

@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -9,8 +10,10 @@ import gymnasium
 import joblib
 import numpy as np
 import pytest
+from gymnasium.utils import EzPickle
 
 import lpmdp
+from benchmarks.no_model import arms
 from lpmdp import ModelError
 
 RING = lpmdp.envs.ring()
@@ -143,3 +146,71 @@ def test_warnings_come_back_from_threads_and_later_ones_still_show():
     assert warnings.filters == before
     with pytest.warns(UserWarning, match="never sampled"):
         lpmdp.learn(RING, "psgd", samples=2, rng=0)
+
+
+def test_repeats_that_warn_alike_give_one_warning():
+    with pytest.warns(UserWarning) as caught:
+        lpmdp.compare(lpmdp.envs.forest(30), ["psgd", "sarsa"], samples=9, repeats=3, n_jobs=1)
+    [message] = [str(one.message) for one in caught]
+    assert message.startswith("6 of 6 repeats warned (psgd, sarsa).")
+    assert "never sampled" in message
+
+
+def test_repeats_that_fail_alike_give_one_reason():
+    def sampler(states, actions, rng):
+        raise RuntimeError(f"gauge {rng.integers(1000)} is stuck")
+
+    with pytest.raises(ModelError, match="4 of 4 repeats failed") as caught:
+        lpmdp.compare(RING, "psgd", samples=60, repeats=4, sampler=sampler, rng=0, n_jobs=1)
+    assert str(caught.value).count("is stuck") == 1
+
+
+def test_the_picture_of_cumulative_regret():
+    result = lpmdp.compare(RING, ["plug-in", "sarsa"], samples=60, repeats=2, rng=0, n_jobs=1)
+    [line] = result.plot(cumulative=True).lines
+    assert line.get_ydata()[-1] == pytest.approx(result.summary()["cumulative_regret"]["sarsa"])
+    assert line.get_color() == result.plot().lines[-1].get_color()
+    with pytest.raises(ModelError, match="a learner that acts"):
+        lpmdp.compare(RING, "plug-in", samples=60, repeats=1, rng=0).plot(cumulative=True)
+
+
+class Levers(gymnasium.Env, EzPickle):
+    observation_space = gymnasium.spaces.Discrete(1)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, prizes):
+        EzPickle.__init__(self, prizes)
+        self.prizes = prizes
+        self.pulls = 0
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        self.pulls += 1
+        return 0, self.prizes[action], True, False, {}
+
+
+@pytest.mark.parametrize(("n_jobs", "can_be_copied"), [(1, True), (2, True), (2, False)])
+def test_an_environment_is_raced_as_it_is_now(n_jobs, can_be_copied):
+    levers = Levers((1.0, 0.0))
+    levers.prizes = (1.0, 7.0)
+    levers.lock = None if can_be_copied else threading.Lock()
+    env = gymnasium.wrappers.TimeLimit(levers, 5)
+    truth = arms((1, 1), (1, 7))
+    options = {"samples": 20, "repeats": 2, "rng": 0, "n_jobs": n_jobs}
+    assert lpmdp.compare(env, "model-based", **options).summary()["value"].item() == 7
+    assert lpmdp.compare(truth, "model-based", env=env, **options).summary()["regret"].item() == 0
+    assert (levers.pulls == 0) == can_be_copied
+
+
+def test_a_policy_is_tried_within_the_masks_of_states_that_it_never_met():
+    class Strict(gymnasium.Wrapper):
+        def step(self, action):
+            assert self.unwrapped.action_mask(self.unwrapped.s)[action]
+            return super().step(action)
+
+    env = Strict(gymnasium.make("Taxi-v4"))
+    result = lpmdp.compare(env, "model-based", samples=100, repeats=1, rng=0)
+    # Nothing that the mask allows costs more than 1, and an episode has 200 steps.
+    assert result.to_frame()["value"].min() >= -(1 - 0.99**200) / 0.01 - 1e-9
