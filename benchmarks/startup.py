@@ -25,11 +25,14 @@ def main() -> None:
     times = [min(python("-c", statement) for _ in range(5)) for statement in statements]
     for statement, time in zip(statements, times, strict=True):
         row(f"`{statement}`", seconds(time), f"{time / times[0]:.1f}")
-    with tempfile.TemporaryDirectory() as cache:
-        for run in ("first run", "second run"):
-            known = set(Path(cache).rglob("*.nbc"))
-            time = python("-m", "lpmdp", "learn", "Blackjack-v1", NUMBA_CACHE_DIR=cache)
-            compiled = len(set(Path(cache).rglob("*.nbc")) - known)
-            row(
-                f"`lpmdp learn Blackjack-v1`, {run}: {compiled} kernels compiled", seconds(time), ""
-            )
+    print()
+    header("Command", "First run", "Kernels compiled", "Second run", "First over second")
+    for command in ("learn Blackjack-v1", "solve Blackjack-v1"):
+        arguments = ("-m", "lpmdp", *command.split())
+        with tempfile.TemporaryDirectory() as cache:
+            first = python(*arguments, NUMBA_CACHE_DIR=cache)
+            compiled = len(list(Path(cache).rglob("*.nbc")))
+            second = python(*arguments, NUMBA_CACHE_DIR=cache)
+        row(
+            f"`lpmdp {command}`", seconds(first), compiled, seconds(second), f"{first / second:.1f}"
+        )

@@ -97,16 +97,24 @@ class Descent:
     """What every PSGD run shares: a point x of the flow polytope, its step and its policy.
 
     x starts as the uniform policy's occupancy. Where that policy could wander round loops, x starts
-    as the polytope's smallest point.
+    as the polytope's smallest point. `from_start` makes `mdp.start` the default weights, as
+    constraints do, and `few_steps` promises only some dozens of steps.
     """
 
-    def __init__(self, task: Task, weights: PerState | None, from_start: bool = False):
+    def __init__(
+        self,
+        task: Task,
+        weights: PerState | None,
+        *,
+        from_start: bool = False,
+        few_steps: bool = False,
+    ):
         mdp = task.mdp
         self._task = task
         self._limits = as_limits(mdp, task.constraints)
         from_start = weights is None and (from_start or bool(self._limits))
         inflow = mdp.start if from_start else as_weights(mdp, weights)
-        self._polytope = Occupancies(mdp, inflow, self._limits)
+        self._polytope = Occupancies(mdp, inflow, self._limits, few=few_steps)
         self._dynamics = mdp.dynamics
         self._paying = np.flatnonzero(~self._dynamics.spread(self._dynamics.over))
         self.weights = self._polytope.inflow

@@ -4,12 +4,13 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from lpmdp._base.arrays import Floats, Sparse
 from lpmdp._base.errors import ModelError
 from lpmdp._base.jit import Rows, rows_of, unsigned
 from lpmdp._base.threads import interruptible
-from lpmdp._base.tolerances import EPSILON, FEASIBLE, HALF_THE_DIGITS, NEGLIGIBLE
+from lpmdp._base.tolerances import EPSILON, FEASIBLE, HALF_THE_DIGITS, NEGLIGIBLE, TINY
 from lpmdp.linalg.elimination import filled_upper, minimum_degree_rank
 from lpmdp.linalg.sparse import fills_in
 from lpmdp.model.dynamics import Dynamics
@@ -20,15 +21,20 @@ from lpmdp.projection.kernels import Cholesky, Crossings, Gradients, Routes
 _PATIENCE = 4
 _SEARCHES = 3  # any more, and an interior-point start would cost less
 _LONGEST_HORIZON = 1000  # beyond it, the imbalance allowed would be less than rounding leaves
+_SMALL = 5000  # entries in A, up to which a few projections are not worth compiling for
+_MOST_PLAIN_STEPS = 15
 
 
 class FlowProjection:
     """The linear algebra of one polytope, and the warm start that it carries between calls.
 
     If the model `has_loops` that never end, each of its states must also have a way to the end.
+    `few` says that there will be only some dozens of projections, and no `tangent`.
     """
 
-    def __init__(self, dynamics: Dynamics, inflow: Floats, linear_solver: str, has_loops: bool):
+    def __init__(
+        self, dynamics: Dynamics, inflow: Floats, linear_solver: str, has_loops: bool, few: bool
+    ):
         self.dynamics = dynamics
         self.inflow = inflow
         columns = dynamics.flow_columns()
@@ -51,6 +57,9 @@ class FlowProjection:
         horizon = 1 / max(1 - dynamics.discount, 1 / _LONGEST_HORIZON)
         self._tolerance = FEASIBLE * float(inflow.mean()) / horizon
         self._now: kernels.Iterate | None = None
+        self._plain = None
+        if few and self.direct and not has_loops and columns.nnz <= _SMALL:
+            self._plain = _PlainNewton(dynamics, columns, inflow, self._tolerance)
 
     def _cold_start(self) -> kernels.Iterate:
         pairs, states = self._columns.shape
@@ -64,6 +73,11 @@ class FlowProjection:
         return now
 
     def project(self, y: Floats) -> Floats:
+        if self._plain is not None:
+            nearest = self._plain.project(y)
+            if nearest is not None:
+                return nearest
+            self._plain = None
         # An interrupted kernel may still be writing to the work space, so keep it only on success.
         now = self._now or self._cold_start()
         self._now = None
@@ -144,6 +158,45 @@ class FlowProjection:
         )
         self._now = now
         return moved
+
+
+class _PlainNewton:
+    """The full steps of `kernels.newton` in SciPy, which spare a first run its compiling."""
+
+    def __init__(self, dynamics: Dynamics, columns: Sparse, inflow: Floats, tolerance: float):
+        self._dynamics = dynamics
+        self._columns = columns
+        self._rows = columns.T.tocsr()
+        self._inflow = inflow
+        self._tolerance = tolerance
+        self._normal = _normal_pattern(columns).tocsc()
+        entries = self._normal.tocoo()
+        # Each entry of A W Aᵀ is linear in the weights.
+        self._entries = self._rows[entries.row].multiply(self._rows[entries.col])
+        self._v = np.zeros(len(inflow))
+        self._support = np.ones(columns.shape[0], dtype=bool)
+
+    def project(self, y: Floats) -> Floats | None:
+        """The nearest point, or None if the support does not settle."""
+        dynamics = self._dynamics
+        z = y + self._columns @ self._v
+        support = self._support
+        for _ in range(_MOST_PLAIN_STEPS):
+            self._normal.data = self._entries @ support
+            try:
+                factor = splu(self._normal, "NATURAL", 0.0, 1, 1, {"Equil": False})
+            except RuntimeError:  # AAᵀ squares the condition number, and rounding ate a pivot
+                return None
+            direction = factor.solve(self._inflow - self._rows @ (z * support))
+            self._v += direction
+            z += self._columns @ direction
+            support = z >= dynamics.spread(np.minimum(-dynamics.least(-z), TINY))
+            x = np.maximum(z, 0.0)
+            imbalance = np.abs(self._inflow - self._rows @ x).max()
+            if imbalance <= max(self._tolerance, 4 * EPSILON * x.max()):
+                self._support = support
+                return x
+        return None
 
 
 def _factor_is_sparse(dynamics: Dynamics, columns: Sparse) -> bool:

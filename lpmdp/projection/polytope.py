@@ -137,6 +137,8 @@ class FlowPolytope:
 class Occupancies:
     """A flow polytope as the library uses it: nothing is checked, and the inflow may have zeros.
 
+    `few` says that there will be only some dozens of projections.
+
     Attributes
     ----------
     inflow : ndarray
@@ -149,7 +151,14 @@ class Occupancies:
         The pairs that risk no dead end, and those of the dead ends themselves.
     """
 
-    def __init__(self, mdp: MDP, inflow: Floats, limits: Limits | None, solver: str = "auto"):
+    def __init__(
+        self,
+        mdp: MDP,
+        inflow: Floats,
+        limits: Limits | None,
+        solver: str = "auto",
+        few: bool = False,
+    ):
         self.inflow = inflow.copy()
         self.limits = limits
         self.dynamics = dynamics = mdp.dynamics
@@ -157,7 +166,9 @@ class Occupancies:
         self.allowed = np.ones(dynamics.n_pairs, dtype=bool)
         if self.has_loops:
             dynamics = self._without_dead_ends(mdp)
-        self.flow = FlowProjection(dynamics, self.inflow, solver, self.has_loops)
+        self.flow = FlowProjection(
+            dynamics, self.inflow, solver, self.has_loops, few and not limits
+        )
         self._projection: FlowProjection | LimitedProjection = self.flow
         if limits:
             require_feasible(Discounted(mdp, start=self.inflow), limits)

@@ -10,6 +10,7 @@ from scipy.optimize import linprog
 import lpmdp
 from benchmarks.models import garnet
 from lpmdp import FlowPolytope, ModelError, sa
+from lpmdp.projection.polytope import Occupancies
 from tests.support import qp_projection, random_model, seeds, sparse_qp_projection
 
 both_solvers = pytest.mark.parametrize("solver", ["cholesky", "cg"])
@@ -26,6 +27,16 @@ def test_it_agrees_with_a_qp_solver(solver, discount, seed, size):
     lp, polytope = lpmdp.occupancy_lp(mdp), FlowPolytope(mdp, linear_solver=solver)
     for y in np.random.default_rng(seed).normal(0, size, (3, 60)):
         assert polytope.project(y) == pytest.approx(qp_projection(y, lp.A_eq, lp.b_eq), abs=1e-7)
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.9999, 1])
+@settings(max_examples=12)
+@given(seed=seeds, size=st.sampled_from([0.01, 1, 1e4]))
+def test_a_few_projections_agree_with_the_compiled_ones(discount, seed, size):
+    mdp = random_model(seed, discount, successors=1 + seed % 4, ending=0.3 * (discount == 1))
+    few, many = Occupancies(mdp, mdp.start, None, few=True), FlowPolytope(mdp)
+    for y in np.random.default_rng(seed).normal(0, size, (4, 18)):
+        assert few.project(y) == pytest.approx(many.project(y), abs=1e-8)
 
 
 @both_solvers
