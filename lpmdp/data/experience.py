@@ -101,6 +101,8 @@ class Experience(Result, kind="experience"):
         Whether the step ended its episode, so that nothing more was paid.
     truncated : ndarray
         Whether the episode was cut short after the step, as by a time limit. That is no ending.
+    times : ndarray or None
+        When each step was taken, if the log said: days since 1970 for dates, and NaN where unknown.
     """
 
     space: Space
@@ -110,6 +112,7 @@ class Experience(Result, kind="experience"):
     next_states: Annotated[Ints, along("steps")]
     terminated: Annotated[Bools, along("steps")]
     truncated: Annotated[Bools, along("steps")]
+    times: Annotated[Floats, along("steps")] | None = None
 
     def __len__(self) -> int:
         return len(self.pairs)

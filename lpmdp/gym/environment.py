@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 from lpmdp import envs
 from lpmdp._base.errors import ModelError
 from lpmdp.model.labels import all_integers
-from lpmdp.model.mdp import MDP, check_model, known_costs, outcomes_of
+from lpmdp.model.mdp import MDP, check_model, known_costs, listed_outcomes
 from lpmdp.model.outcomes import ENDS
 
 
@@ -38,7 +38,7 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         self._space = mdp.space
         self._dynamics = mdp.dynamics
         self._law = mdp.law
-        self._outcomes = outcomes_of(mdp)
+        self._outcomes = listed_outcomes(mdp).possible()
         self._starts = np.cumsum(mdp.start)
         self._state = 0
         # A vector environment gives all labels the type of its first, if that is a number.
@@ -66,9 +66,9 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         pair = pairs.start + int(matches.argmax())
         outcome = self._outcomes.draw(np.array([pair]), self.np_random)[0]
         cost = float(self._outcomes.cost[outcome])
-        next_state = int(self._outcomes.next_state[outcome])
-        ends = next_state == ENDS
-        self._state = self._last_state(pair, cost) if ends else next_state
+        ends = self._outcomes.next_state[outcome] == ENDS
+        reached = int(self._outcomes.place[outcome])
+        self._state = self._state if reached == ENDS else reached
         if self._law.noise_sd:
             cost += self._law.noise_sd * self.np_random.standard_normal()
 
@@ -80,21 +80,6 @@ class ModelEnv(gymnasium.Env[Any, Any]):
             info["terminal_reward"] = 0.0 - arrival_cost
             cost += arrival_cost
         return self._state, 0.0 - cost, bool(ends or arrives), False, info
-
-    def _last_state(self, pair: int, cost: float) -> int:
-        """Where an episode ends that this pair has ended at this cost. If unknown, where it is."""
-        arrivals = self._law.arrivals
-        if arrivals is None:
-            return self._state
-        endings = np.arange(arrivals.first[pair], arrivals.first[pair + 1])
-        same_cost = arrivals.cost[endings] == cost
-        if same_cost.any():
-            endings = endings[same_cost]
-        states = arrivals.next_state[endings]
-        if len(set(states)) > 1:
-            chances = arrivals.probability[endings]
-            states = self.np_random.choice(states, 1, p=chances / chances.sum())
-        return int(states[0]) if len(states) and states[0] != ENDS else self._state
 
     def _info(self) -> dict[str, Any]:
         offered = self._space.pair_actions[self._space.pairs_of(self._state)]

@@ -1,21 +1,24 @@
 """Experience from a live Gymnasium environment, and what its observations mean."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints
-from lpmdp._base.errors import ModelError, Option, warn
+from lpmdp._base.errors import ModelError, Option
 from lpmdp.data.experience import Arrivals, Batch, Experience
 from lpmdp.data.observations import as_values
 from lpmdp.data.source import Ledger, Step
-from lpmdp.gym.spaces import all_actions, allowed_actions, could_observe, label_of
+from lpmdp.gym.spaces import all_actions, domain_of
+from lpmdp.model.domains import Interface, allowed_actions, label_of
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, signed
 from lpmdp.model.outcomes import ENDS
+from lpmdp.model.policy import Policy, PolicyLike, as_policy, policy_of
 from lpmdp.model.space import NO_ACTION, CardTable, Space
 
 _MEND = "Build the model from this environment, with from_gymnasium(env)."
@@ -186,7 +189,8 @@ class Discovery:
     """
 
     def __init__(self, env: Any):
-        self._observation_space = env.observation_space
+        self._observed = domain_of(env.observation_space, "observation")
+        self._acted = domain_of(env.action_space, "action")
         self._actions = all_actions(env.action_space)
         self._action_labels = Labels("action", tuple(map(label_of, self._actions)))
         self._everything = list(range(len(self._actions)))
@@ -199,7 +203,7 @@ class Discovery:
         self._terminal = np.zeros(0, dtype=bool)
         self._space: Space | None = None
         self._masked = False
-        self._warned = False
+        self._adopted = range(0)  # the states that came with earlier steps
 
     @property
     def space(self) -> Space:
@@ -224,8 +228,19 @@ class Discovery:
         return None
 
     def opening(self, observation: Any, info: dict[str, Any]) -> int:
-        self._masked = "action_mask" in info
-        return self.arrival(ENDS, observation, info, False)[0]
+        # An episode that begins where nothing is allowed is over at once.
+        state, is_over = self.arrival(ENDS, observation, info, not self._offer(info))
+        return ENDS if is_over else state
+
+    def _offer(self, info: dict[str, Any]) -> list[int]:
+        mask = info.get("action_mask")
+        if mask is None:
+            return self._everything
+        self._masked = True
+        offer: list[int] = (
+            allowed_actions(mask, len(self._actions), self._acted).nonzero()[0].tolist()
+        )
+        return offer
 
     def arrival(
         self, pair: int, observation: Any, info: dict[str, Any], terminated: bool
@@ -234,8 +249,7 @@ class Discovery:
         state = self._positions.get(label)
         if terminated and state is not None:
             return state, True
-        mask = info.get("action_mask")
-        offer = self._everything if mask is None else allowed_actions(mask, len(self._actions))
+        offer = self._offer(info)
         if not offer and not terminated:
             raise ModelError(
                 f"The environment's action_mask allows nothing in state {label!r}, yet the "
@@ -274,34 +288,47 @@ class Discovery:
             self._labels[state] = (label, "ended")
             self._positions[label, "ended"] = state
             return self._add(label, offer)
-        if not set(self._offers[state]) <= set(offer):
+        if state in self._adopted:
             raise ModelError(
-                f"The environment's action_mask in state {label!r} forbids an action that it "
-                f"allowed there before. Put what the mask depends on into the observation."
+                f"In state {label!r} the environment's action_mask allows other actions than the "
+                f"experience has there. A table lists only those that were taken: give "
+                f"learned.experience itself, which save and load can keep."
             )
-        if not self._warned:
-            self._warned = True
-            warn(
-                f"The environment's action_mask in state {label!r} allows more than was known "
-                f"there before. In such states only the actions known first are used."
-            )
-        return state
+        raise ModelError(
+            f"The environment's action_mask in state {label!r} is not what it was there before. "
+            f"Put what the mask depends on into the observation."
+        )
 
     def adopt(self, experience: Experience) -> None:
         """Add the states of earlier steps. Without masks, they offer every action."""
         space = experience.space
         translated = self._action_labels.positions(experience.space.actions)
         acted_in = set(space.pair_states[np.unique(experience.pairs)].tolist())
+        known = len(self._labels)
         for state, label in enumerate(experience.space.states):
             if label in self._positions:
                 continue
-            if state in acted_in and not could_observe(self._observation_space, label):
-                raise ModelError(f"State {label!r} is not in {self._observation_space}.")
+            if state in acted_in and self._observed.label(label) is None:
+                raise ModelError(f"State {label!r} is no observation, which is {self._observed}.")
             actions = space.pair_actions[space.pairs_of(state)]
             offer = sorted(translated[actions[actions != NO_ACTION]].tolist())
             position = self._add(label, offer if self._masked else self._everything)
             if state not in acted_in:
                 self._only_ended_in.add(position)
+        self._adopted = range(known, len(self._labels))
+
+    def policy(self, given: PolicyLike) -> Policy:
+        """A learner's policy over the states met. In any other, it takes its commonest action."""
+        space = self.space
+        if isinstance(given, Mapping):
+            # A learner has no action for a state that it has only arrived in.
+            firsts = space.action_labels.take(space.pair_actions[space.first_pair[:-1]]).tolist()
+            given = dict(zip(space.states, firsts, strict=True)) | dict(given)
+        policy = as_policy(space, given)
+        actions = space.pair_actions[policy.choice]
+        commonest = int(np.bincount(actions[actions != NO_ACTION], minlength=1).argmax())
+        interface = Interface(self._observed, self._acted, self._masked)
+        return policy_of(space, policy.choice, policy.mixed, commonest, interface=interface)
 
 
 _MOST_RESETS = 10_000
@@ -315,7 +342,7 @@ class LiveEnvironment:
     def __init__(self, env: Any, reading: Reading, rng: np.random.Generator, ledger: Ledger):
         self.ledger = ledger
         self._env = env
-        self._reading = reading
+        self.reading = reading
         self._rng = rng
         self._sign = 1.0 if ledger.sense == "reward" else -1.0
         # The first episode begins now, so that the space has a state when a learner starts.
@@ -324,7 +351,7 @@ class LiveEnvironment:
 
     @property
     def space(self) -> Space:
-        return self._reading.space
+        return self.reading.space
 
     def draw(self, pairs: Ints) -> Batch:
         raise ModelError(
@@ -341,14 +368,16 @@ class LiveEnvironment:
 
     def _begin(self, seed: int | None) -> int:
         for _ in range(_MOST_RESETS):
-            state = self._reading.opening(*self._env.reset(seed=seed))
+            state = self.reading.opening(*self._env.reset(seed=seed))
             if state != ENDS:
                 return state
             seed = None
-        raise ModelError("The environment always starts in a state that the model calls terminal.")
+        raise ModelError(
+            "The environment always starts in a state that is terminal, or that allows no action."
+        )
 
     def step(self, pair: int) -> Step:
-        worth = self._reading.worth(self.state)
+        worth = self.reading.worth(self.state)
         step = self._act(pair) if worth is None else (ENDS, worth, True, False)
         next_state, value, terminated, truncated = step
         self.ledger.add_step(pair, value, next_state, terminated, truncated)
@@ -356,7 +385,7 @@ class LiveEnvironment:
         return step
 
     def _act(self, pair: int) -> Step:
-        reading = self._reading
+        reading = self.reading
         observation, reward, terminated, truncated, info = self._env.step(reading.action(pair))
         value = self._sign * self._checked(pair, reward) + 0.0
         next_state, ended = reading.arrival(pair, observation, info, bool(terminated))
@@ -382,7 +411,7 @@ class LiveEnvironment:
         steps = []
         for number, left in enumerate(self._rng.random(length).tolist()):
             state = self.reset() if self.state == ENDS else self.state
-            pair = _pick(self._reading.pairs_of(state), probabilities, left)
+            pair = _pick(self.reading.pairs_of(state), probabilities, left)
             pairs[number] = pair
             steps.append(self.step(pair))
         table = np.array(steps, dtype=float).reshape(length, 4)

@@ -17,7 +17,7 @@ from lpmdp._base.errors import ModelError, warn
 from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.envs.cards import gymnasium_blackjack
 from lpmdp.gym.environment import ModelEnv
-from lpmdp.gym.spaces import label_of
+from lpmdp.model.domains import label_of
 from lpmdp.model.functions import Record, from_records
 from lpmdp.model.graph import endless_pairs
 from lpmdp.model.labels import Labels

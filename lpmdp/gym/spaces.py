@@ -1,13 +1,15 @@
-"""Gymnasium's discrete spaces, as labels."""
+"""Gymnasium's discrete spaces, as labels and domains."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from lpmdp._base.errors import ModelError
+from lpmdp.model.domains import Domain
+from lpmdp.model.domains import label_of as label_of
 
 MOST_ACTIONS = 10_000
 _WRAPPERS = {
@@ -28,50 +30,45 @@ def check_environment(env: Any) -> None:
         )
     if hasattr(env, "num_envs"):
         raise ModelError("This is a vector environment; make a single one with gymnasium.make.")
-    for kind, space in (("observation", env.observation_space), ("action", env.action_space)):
-        if not _is_discrete(space):
-            raise ModelError(
-                f"The environment's {kind} space, {space}, is not discrete. If it is continuous, "
-                f"give it finite bounds and wrap the environment in {_WRAPPERS[kind]}."
-            )
+    domain_of(env.observation_space, "observation")
+    domain_of(env.action_space, "action")
 
 
-def _is_discrete(space: Any) -> bool:
+def domain_of(space: Any, kind: str) -> Domain:
+    """The points of the environment's "observation" or "action" space."""
     from gymnasium import spaces
 
     if isinstance(space, spaces.Tuple):
-        return all(map(_is_discrete, space.spaces))
+        return Domain(form="tuple", parts=tuple(domain_of(part, kind) for part in space.spaces))
     if isinstance(space, spaces.Dict):
-        return all(map(_is_discrete, space.spaces.values()))
-    if isinstance(space, spaces.Box):
-        return space.dtype is not None and space.dtype.kind in "iub"
-    return isinstance(
-        space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Text
-    )
+        parts = tuple(domain_of(part, kind) for part in space.spaces.values())
+        return Domain(form="dict", parts=parts, keys=tuple(space.spaces))
+    if isinstance(space, spaces.Text):
+        low, high = np.array(space.min_length), np.array(space.max_length)
+        return Domain(form="text", low=low, high=high, keys=tuple(space.character_list))
+    form: Any = "bits" if isinstance(space, spaces.MultiBinary) else "numbers"
+    bounds = _bounds(space)
+    if bounds is None:
+        raise ModelError(
+            f"The environment's {kind} space, {space}, is not discrete. If it is continuous, "
+            f"give it finite bounds and wrap the environment in {_WRAPPERS[kind]}."
+        )
+    return Domain(form=form, low=np.array(bounds[0]), high=np.array(bounds[1]))
 
 
-def label_of(point: Any) -> Any:
-    """A number for a number, and a tuple for the rest. An array is flattened, a dict sorted."""
-    if type(point) is int:
-        return point
-    if isinstance(point, np.ndarray | np.generic):
-        return tuple(point.ravel().tolist()) if point.ndim else point.item()
-    if isinstance(point, tuple | list):
-        return tuple(map(label_of, point))
-    if isinstance(point, Mapping):
-        return tuple(label_of(point[key]) for key in sorted(point))
-    return point
-
-
-def could_observe(space: Any, label: Any) -> bool:
-    """False if a label is plainly not one of the space's points."""
+def _bounds(space: Any) -> tuple[Any, Any] | None:
+    """The least and the greatest point of a space of whole numbers."""
     from gymnasium import spaces
 
     if isinstance(space, spaces.Discrete):
-        return bool(space.contains(label))
-    if isinstance(space, spaces.Text) or getattr(space, "shape", None) == ():
-        return True
-    return isinstance(label, tuple)
+        return space.start, space.start + (space.n - 1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.start + (space.nvec - 1)
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, dtype=np.int8), np.ones(space.shape, dtype=np.int8)
+    if isinstance(space, spaces.Box) and space.low.dtype.kind in "iub":
+        return space.low, space.high
+    return None
 
 
 def all_actions(space: Any) -> list[Any]:
@@ -85,19 +82,10 @@ def all_actions(space: Any) -> list[Any]:
     if isinstance(space, spaces.Dict):
         points = _combinations(space, [all_actions(part) for part in space.spaces.values()])
         return [dict(zip(space.spaces, point, strict=True)) for point in points]
-
-    if isinstance(space, spaces.MultiDiscrete):
-        lows = space.start
-        highs = space.start + space.nvec - 1
-    elif isinstance(space, spaces.MultiBinary):
-        lows = np.zeros(space.shape)
-        highs = np.ones(space.shape)
-    elif isinstance(space, spaces.Box):
-        lows = space.low
-        highs = space.high
-    else:
+    ends = _bounds(space)
+    if ends is None:
         raise ModelError(f"The actions of {space} cannot be listed; use a Discrete space.")
-    bounds = zip(lows.flat, highs.flat, strict=True)
+    bounds = zip(ends[0].flat, ends[1].flat, strict=True)
     points = _combinations(space, [range(int(low), int(high) + 1) for low, high in bounds])
     return [np.array(point, dtype=space.dtype).reshape(space.shape) for point in points]
 
@@ -109,24 +97,3 @@ def _combinations(space: Any, parts: Sequence[Sequence[Any]]) -> list[Any]:
             f"try each in each state. Offer fewer, with gymnasium.wrappers.TransformAction."
         )
     return list(product(*parts))
-
-
-def allowed_actions(mask: Any, count: int) -> list[int]:
-    """The positions that an action mask allows. It has an entry an action, or a mask a part."""
-    flat = _flat_mask(mask)
-    if len(flat) != count:
-        raise ModelError(
-            f"The environment's action_mask describes {len(flat)} actions, but it has {count}. "
-            f"Give a 0 or 1 for each action, or a tuple with a mask for each part of an action."
-        )
-    allowed: list[int] = flat.nonzero()[0].tolist()
-    return allowed
-
-
-def _flat_mask(mask: Any) -> Any:
-    if not (isinstance(mask, tuple) and mask and np.iterable(mask[0])):
-        return np.asarray(mask).ravel()
-    flat = np.ones(1)
-    for part in mask:
-        flat = np.outer(flat, _flat_mask(part)).ravel()
-    return flat

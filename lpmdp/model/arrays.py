@@ -1,6 +1,7 @@
 """Models from NumPy and SciPy arrays."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from lpmdp._base.arrays import Floats, Ints, Sparse, first
-from lpmdp._base.errors import ModelError, as_floats, check_choice
+from lpmdp._base.arrays import Bools, Floats, Ints, Sparse, first
+from lpmdp._base.errors import ModelError, as_floats, check_choice, collected_warnings
 from lpmdp.model.build import Setting, model_from_outcomes, model_from_pairs
 from lpmdp.model.inputs import (
+    as_flag,
     as_table,
     is_frame,
     is_pandas,
@@ -27,13 +29,17 @@ from lpmdp.model.inputs import (
 )
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP
-from lpmdp.model.probabilities import as_rows
+from lpmdp.model.outcomes import COST
+from lpmdp.model.probabilities import as_rows, stored_rows
 from lpmdp.model.space import NO_ACTION
-from lpmdp.model.terminal import TerminalLike
+from lpmdp.model.terminal import TerminalLike, read_terminals
 
 # For each layout, the axes that hold the state, the action and the next state.
 _AXES = {"state": (0, 1, 2), "action": (1, 0, 2), "action-last": (0, 2, 1)}
 FIRST_AXES = tuple(_AXES)
+_MOST_UNNAMED_ACTIONS = 2**31 - 1
+# Up to this many pairs times states, a move of chance 0 keeps its cost, for `replace` to use.
+_MOST_MOVES_KEPT = 100_000
 
 
 class Stack(NamedTuple):
@@ -55,6 +61,13 @@ class Stack(NamedTuple):
             found = self.array[state, action, next_state]
         return np.asarray(found, dtype=np.float64)
 
+    def is_uneven(self, state: Ints, action: Ints) -> Bools:
+        """Whether each of these rows holds different numbers."""
+        if sparse.issparse(self.array):
+            rows = self.rows_of(state, action)
+            return np.asarray(rows.min(axis=1).toarray() != rows.max(axis=1).toarray())
+        return np.asarray(self.array.min(axis=2) != self.array.max(axis=2))[state, action]
+
 
 def _matrices(given: Any) -> list[Any] | None:
     """The items of a list or object array of matrices, if NumPy cannot be left to stack them."""
@@ -74,12 +87,14 @@ def is_stack(name: str, given: Any) -> bool:
     return isinstance(given, list | tuple | np.ndarray) and as_floats(name, given).ndim == 3
 
 
-def stacked(name: str, given: Any, first_axis: str, states: Sequence[Hashable] | None) -> Stack:
+def stacked(
+    name: str, given: Any, first_axis: str, states: Sequence[Hashable] | None, zeros: bool = False
+) -> Stack:
     if sparse.issparse(given):
         raise ModelError(f"{name} is one sparse matrix; use from_pairs, or a list of matrices.")
     matrices = _matrices(given)
     if matrices is not None and first_axis != "state":
-        return _from_matrices(name, matrices, states)
+        return _from_matrices(name, matrices, states, zeros)
     if matrices is not None and any(map(sparse.issparse, matrices)):
         raise ModelError(f'{name} is a list of sparse matrices; say first_axis="action".')
     array = as_floats(name, given if matrices is None else matrices)
@@ -95,24 +110,27 @@ def stacked(name: str, given: Any, first_axis: str, states: Sequence[Hashable] |
     )
 
 
-def _from_matrices(name: str, given: list[Any], states: Sequence[Hashable] | None) -> Stack:
-    """From a matrix of states by next states for each action."""
+def _from_matrices(
+    name: str, given: list[Any], states: Sequence[Hashable] | None, zeros: bool = False
+) -> Stack:
+    """From a matrix of states by next states for each action. A frame's blanks are no `zeros`."""
     matrices: list[Any] = []
     for number, item in enumerate(given):
         what = f"{name}[{number}]"
+        blank = None
         if is_frame(item):
             own = given[0].index if states is None and is_frame(given[0]) else states
             labels = Labels.checked("state", own, len(item) if own is None else len(own))
-            item = as_table(what, item, labels, labels, missing=0.0)
+            item = as_table(what, item, labels, labels, missing=np.nan)
+            blank = np.isnan(item)
         matrix = item if sparse.issparse(item) else as_floats(what, item)
         size = matrices[0].shape[0] if matrices else max(matrix.shape, default=1)
         if matrix.shape != (size, size) or not size:
             raise ModelError(f"{what} has shape {matrix.shape}; each must be ({size}, {size}).")
-        matrices.append(sparse.csr_array(matrix))
+        if blank is not None:
+            matrix = stored_rows(matrix, ~blank & (zeros | (matrix != 0)))
+        matrices.append(as_rows(matrix, zeros))
     return Stack(sparse.vstack(matrices, format="csr"), size, len(matrices))
-
-
-_MOST_UNNAMED_ACTIONS = 2**31 - 1
 
 
 def from_arrays(
@@ -129,6 +147,7 @@ def from_arrays(
     actions: Iterable[Hashable] | None = None,
     sense: str | None = None,
     measures: Mapping[str, Any] | None = None,
+    counted: bool = False,
 ) -> MDP:
     """A model from an array of transition probabilities.
 
@@ -152,7 +171,7 @@ def from_arrays(
         Shape (S, A). The rows and costs of other pairs are ignored.
     terminal : labels, or mapping from label to value
         States that end the episode, and what arriving in each is worth: 0 unless given. Their
-        rows are ignored, and a warning names any cost that this would lose.
+        rows are ignored. If such a row has a cost, say which of the two the state is worth.
     states, actions : labels
         0, 1, 2, … by default.
     sense : {"cost", "reward"}
@@ -160,6 +179,9 @@ def from_arrays(
     measures : mapping from name to array
         Quantities beside the cost, such as downtime. Each has a shape that `costs` can have, or
         follows the model's `pairs`.
+    counted : bool
+        Whether `transitions` holds how often each move was seen. The model has the frequencies, and
+        keeps `counts`. A 0 in a dense array, or stored in a sparse one, is a possible move.
 
     Returns
     -------
@@ -168,8 +190,8 @@ def from_arrays(
     Raises
     ------
     ModelError
-        If shapes disagree, a number is not finite, a row does not sum to 1, or a state that is not
-        terminal has no action.
+        If shapes disagree, a number is not finite, a row does not sum to 1 or has no count, or a
+        state that is not terminal has no action.
 
     Examples
     --------
@@ -180,18 +202,19 @@ def from_arrays(
     check_choice("first_axis", first_axis, FIRST_AXES)
     values, sense = values_and_sense(costs, rewards, sense)
     states = None if states is None else tuple(states)
-    stack = stacked("transitions", transitions, first_axis, states)
+    stack = stacked("transitions", transitions, first_axis, states, as_flag("counted", counted))
     setting = Setting(
         Labels.checked("state", states, stack.n_states),
         Labels.checked("action", actions, stack.n_actions),
         discount,
         sense,
         start,
-        terminal,
+        list(terminal) if isinstance(terminal, Iterator) else terminal,
+        counted=counted,
         advice=" Check first_axis too." if stack.n_states == stack.n_actions else "",
     )
     state, action = _available_pairs(available, setting)
-    matrix = as_rows(stack.rows_of(state, action))
+    matrix = as_rows(stack.rows_of(state, action), zeros=counted)
 
     def on_transitions(name: str, given: Any) -> Stack:
         table = stacked(name, given, first_axis, states)
@@ -205,10 +228,11 @@ def from_arrays(
 
     by_pair = {}
     amounts: dict[str, Floats] = {}
+    by_move: dict[str, Stack] = {}
     for name, given in named_measures(measures).items():
         what = f"The measure {name!r}"
         if is_stack(what, given):
-            amounts[name] = _expected(on_transitions(what, given), state, action, matrix)
+            by_move[name] = on_transitions(what, given)
         elif names_pairs(given, setting.states) or _is_flat(given, stack.n_states):
             by_pair[name] = given
         else:
@@ -217,13 +241,17 @@ def from_arrays(
 
     what = f"{sense}s"
     if values is not None and is_stack(what, values):
-        mdp = _with_outcomes(setting, state, action, matrix, on_transitions(what, values), amounts)
+        by_move[COST] = on_transitions(what, values)
+        mdp = _with_outcomes(setting, state, action, matrix, by_move, amounts)
     else:
         if values is not None and not names_pairs(values, setting.states):
             values = on_pairs(what, values, missing=np.nan)
-        ending = np.zeros(len(state))
-        mdp = model_from_pairs(setting, state, action, matrix, ending, values, amounts=amounts)
-    if by_pair and amounts:  # put the measures back in the user's order
+        mdp = model_from_pairs(setting, state, action, matrix, None, values, amounts=amounts)
+        if by_move:
+            with collected_warnings():  # they have been given
+                listed = _with_outcomes(setting, state, action, matrix, by_move, amounts)
+            mdp = replace(mdp, law=listed.law, _measures=listed._measures)
+    if len(mdp.measures) > 1:  # put them back in the user's order
         mdp = mdp.replace(measures={name: mdp.measures[name] for name in named_measures(measures)})
     return mdp
 
@@ -240,13 +268,6 @@ def _available_pairs(available: Any, setting: Setting) -> tuple[Ints, Ints]:
     return state, action
 
 
-def _expected(amounts: Stack, state: Ints, action: Ints, matrix: Sparse) -> Floats:
-    """Each row's mean of the amounts on its transitions."""
-    pair = np.repeat(np.arange(len(state)), np.diff(matrix.indptr))
-    each = amounts.entries(state[pair], action[pair], matrix.indices)
-    return np.bincount(pair, matrix.data * each, minlength=len(state)).astype(float)
-
-
 def _is_flat(given: Any, n_states: int) -> bool:
     """Whether this is a plain vector that does not have an entry a state."""
     return np.ndim(given) == 1 and len(given) != n_states and not is_series(given)
@@ -257,24 +278,36 @@ def _with_outcomes(
     state: Ints,
     action: Ints,
     matrix: Sparse,
-    values: Stack,
-    amounts: Mapping[str, Floats],
+    by_move: Mapping[str, Stack],
+    by_pair: Mapping[str, Floats],
 ) -> MDP:
-    """The model whose values are on its transitions."""
-    entries = matrix.tocoo()
-    # A row of zeros has no entries. One of probability 0 keeps it, to be refused by name.
-    empty = np.flatnonzero(np.diff(matrix.indptr) == 0)
-    pair = np.append(entries.row, empty)
-    next_state = np.pad(entries.col, (0, len(empty)))
-    probability = np.pad(entries.data, (0, len(empty)))
+    """The model whose values, or some of whose measures, are on its transitions."""
+    lists_all = not setting.counted and math.prod(matrix.shape) <= _MOST_MOVES_KEPT
+    moves = (as_rows(matrix.toarray(), zeros=True) if lists_all else matrix).tocoo()
+    resting = read_terminals(setting.terminal, setting.states).declared[state]
+    kept = (moves.data != 0) | ~resting[moves.row]
+    # An empty row gets a loop of probability 0, so that its pair is there to be named.
+    empty = np.flatnonzero(np.bincount(moves.row[kept], minlength=len(state)) == 0)
+    pair = np.append(moves.row[kept], empty)
+    next_state = np.append(moves.col[kept], state[empty])
+    weights = np.pad(moves.data[kept], (0, len(empty)))
+    amounts = {
+        name: table.entries(state[pair], action[pair], next_state)
+        for name, table in by_move.items()
+    }
+    values = amounts.pop(COST, None)
+    for each in amounts.values():
+        each[len(pair) - len(empty) :] = 0.0
+    left_out = {} if lists_all else by_move
     return model_from_outcomes(
         setting,
         state[pair],
         action[pair],
         next_state,
-        probability,
-        values.entries(state[pair], action[pair], next_state),
-        amounts={name: by_row[pair] for name, by_row in amounts.items()},
+        weights,
+        values,
+        amounts=amounts | {name: each[pair] for name, each in by_pair.items()},
+        uneven={name: table.is_uneven(state, action)[pair] for name, table in left_out.items()},
     )
 
 
@@ -293,6 +326,7 @@ def from_pairs(
     sense: str | None = None,
     terminal: TerminalLike = (),
     measures: Mapping[str, Any] | None = None,
+    counted: bool = False,
 ) -> MDP:
     """A model from one row for each available state-action pair, in any order.
 
@@ -310,6 +344,8 @@ def from_pairs(
         probability that the episode ends; with it, each row of `transitions` must sum to 1.
     measures : mapping from name to array
         Quantities beside the cost, such as downtime, each given as `costs` can be.
+    counted : bool
+        As in `from_arrays`. `ending` then holds counts too, and NaN for a pair that cannot end.
     discount, start, states, actions, sense, terminal
         As in `from_arrays`.
 
@@ -335,7 +371,7 @@ def from_pairs(
     # The rows of a DataFrame and of its columns have labels too, by which they are matched.
     labelled_rows: list[Any] = [*filter(is_pandas, (transitions, pair_states))]
     row_keys = labelled_rows[0].index if labelled_rows else None
-    matrix = as_rows(transitions)
+    matrix = as_rows(transitions, zeros=as_flag("counted", counted))
     n_pairs, n_states = matrix.shape
     state_labels = Labels.checked("state", states, n_states)
     if is_frame(transitions):
@@ -348,7 +384,9 @@ def from_pairs(
     _check_bare_rows(matrix, state, action)
     n_actions = len(actions) if actions else int(action.max()) + 1
     action_labels = Labels.checked("action", actions, n_actions)
-    setting = Setting(state_labels, action_labels, discount, sense, start, terminal)
+    setting = Setting(
+        state_labels, action_labels, discount, sense, start, terminal, counted=counted
+    )
 
     by_row = partial(per_row, states=state_labels, n_rows=n_pairs, row_keys=row_keys)
     return model_from_pairs(
@@ -356,7 +394,7 @@ def from_pairs(
         state,
         action,
         matrix,
-        np.zeros(n_pairs) if ending is None else by_row("ending", ending),
+        by_row("ending", ending),
         by_row(f"{sense}s", values),
         amounts={
             name: by_row(f"The measure {name!r}", given)

@@ -13,21 +13,24 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.inputs import as_costs, as_distribution, as_measures, per_pair
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, Sense
-from lpmdp.model.outcomes import ENDS, CostLaw, Outcomes
+from lpmdp.model.outcomes import COST, ENDS, CostLaw, Outcomes
 from lpmdp.model.probabilities import (
     MOST_NAMED,
-    check_sums,
+    Namer,
+    checked_counts,
     checked_probabilities,
     checked_rows,
+    shares_of,
+    tidy_copy,
     without_rows,
 )
 from lpmdp.model.space import NO_ACTION, Space
 from lpmdp.model.terminal import (
     TerminalLike,
     Terminals,
+    check_lost_values,
     read_terminals,
     warn_of_free_traps,
-    warn_of_lost_values,
 )
 
 
@@ -42,6 +45,7 @@ class Setting:
     start: Any = None
     terminal: TerminalLike = ()
     measures: Mapping[str, Any] | None = None  # each as `per_pair` reads it
+    counted: bool = False  # counts stand in place of the probabilities, and a 0 lists a move
     # For messages: where row i of the input came from, and advice on rows that do not sum to 1.
     place: Callable[[int], str] = lambda row: ""
     advice: str = ""
@@ -63,7 +67,8 @@ def model_from_pairs(
     """A model from one row a pair, in any order. No input is changed or kept.
 
     `ending`, `values` and the measures' `amounts` are each an array with a number a row, or carry
-    labels. A row with NO_ACTION makes its state terminal, and its value is that state's.
+    labels. A row with NO_ACTION makes its state terminal, and its value is that state's. Among
+    counts, an `ending` of NaN says that the pair cannot end.
     """
     terminals = read_terminals(setting.terminal, setting.states)
     bare = state[action == NO_ACTION]
@@ -91,22 +96,46 @@ def model_from_pairs(
         padded = np.pad(given, (0, len(absent))) if len(absent) else given
         return padded if order is None else padded[order]
 
-    ending = by_pair("ending", ending, 0.0)
+    def are_roads(rows: Ints) -> Bools:
+        """One value for all of a state's actions may be the state's own, wherever they lead."""
+        moves = transitions[rows].tocoo()
+        away = (moves.col != state[rows][moves.row]) & (moves.data > 0)
+        differ = space.least(values) != -space.least(-values)
+        roads: Bools = (np.bincount(moves.row, away, len(rows)) > 0) & differ[state[rows]]
+        return roads
+
+    no_ending = np.nan if setting.counted else 0.0
+    ending = (
+        np.full(len(state), no_ending) if ending is None else by_pair("ending", ending, no_ending)
+    )
     if values is not None:
         values = by_pair(f"{setting.sense}s", values, None)
+    resting = terminals.declared[state]
     if terminals.declared.any():
-        resting = terminals.declared[state]
+        if values is not None:
+            values = _with_terminal_values(setting, terminals, state, action, values, are_roads)
         transitions = without_rows(transitions, resting)
         ending = np.where(resting, 1.0, ending)
-        if values is not None:
-            values = _with_terminal_values(setting, terminals, state, action, values)
     costs = None if values is None else as_costs(setting.sense, values, name)
+    law = CostLaw()
+    if setting.counted:
+        listed = _counted(transitions, ending, resting, name, setting.advice)
+        transitions, ending = listed.merged(space.n_states)
+        law = CostLaw(listed).ended_in(resting)
     transitions, ending = checked_rows(transitions, ending, name, setting.advice)
     measures = {
         measure: by_pair(f"The measure {measure!r}", given, 0.0)
         for measure, given in (amounts or {}).items()
     }
-    return _assemble(setting, space, terminals, transitions, ending, costs, CostLaw(), measures)
+    return _assemble(setting, space, terminals, transitions, ending, costs, law, measures)
+
+
+def _counted(counts: Sparse, endings: Floats, resting: Bools, name: Namer, advice: str) -> Outcomes:
+    can_end = ~np.isnan(endings)
+    checked_counts(np.where(can_end, endings, 0.0), lambda pair: f"ending in {name(pair)}")
+    listed = Outcomes.of(tidy_copy(counts, name, checked_counts), endings, can_end)
+    chances = shares_of(listed.probability, listed.first, resting, True, name, advice)
+    return replace(listed, probability=chances, count=listed.probability)
 
 
 def model_from_outcomes(
@@ -119,27 +148,40 @@ def model_from_outcomes(
     *,
     ends: Bools | None = None,
     amounts: Mapping[str, Floats] | None = None,
+    uneven: Mapping[str, Bools] | None = None,
 ) -> MDP:
     """A model from one row an outcome, in any order. Repeats add up.
 
     An outcome ends the episode if its next state is ENDS, or if `ends` marks it; its next state
     is then where the episode ends. A pair's measure is the mean of its outcomes' `amounts`.
+    `uneven` marks the rows of the pairs whose cost or measure differs on a move that is left out.
     """
     terminals = read_terminals(setting.terminal, setting.states)
     absent = _absent_states(setting, state, terminals.declared)
-    known = values is not None
-    values = np.zeros(len(state)) if values is None else values
-    amounts = amounts or {}
+    ended = np.zeros(len(state), dtype=bool) if ends is None else ends
+    amounts = dict(amounts or {})
+    uneven = dict(uneven or {})
+
+    def are_roads(rows: Ints) -> Bools:
+        roads: Bools = (next_state[rows] != state[rows]) & (next_state[rows] != ENDS) & ~ended[rows]
+        return roads
+
     if terminals.declared.any():
         extra = (0, len(absent))
         state = np.append(state, absent)
         action = np.append(action, np.full(len(absent), NO_ACTION))
         resting = terminals.declared[state]
-        next_state = np.where(resting, ENDS, np.pad(next_state, extra))
+        next_state = np.pad(next_state, extra)
+        ended = np.pad(ended, extra)
+        if values is not None:
+            values = np.pad(values, extra)
+            values = _with_terminal_values(setting, terminals, state, action, values, are_roads)
+        next_state[resting] = ENDS
         probability = np.where(resting, 1.0, np.pad(probability, extra))
-        values = _with_terminal_values(setting, terminals, state, action, np.pad(values, extra))
-        ends = None if ends is None else np.pad(ends, extra)
-        amounts = {measure: np.pad(given, extra) for measure, given in amounts.items()}
+        uneven = {what: np.pad(flags, extra) for what, flags in uneven.items()}
+        for measure, given in amounts.items():
+            amounts[measure] = np.pad(given, extra)
+            amounts[measure][resting & np.isnan(amounts[measure])] = 0.0  # it may be blank
 
     def name_row(row: int) -> str:
         return setting.name(state[row], action[row], row)
@@ -147,35 +189,39 @@ def model_from_outcomes(
     def name(pair: int) -> str:
         return name_row(heads[pair])
 
-    probability = checked_probabilities(probability, name_row)
-    cost = as_costs(setting.sense, values, name_row)
+    weights = (checked_counts if setting.counted else checked_probabilities)(probability, name_row)
+    # What cannot happen may be left blank. What was merely not counted can happen.
+    matters = True if setting.counted else weights > 0
+    for measure, given in amounts.items():
+        bad = first(matters & ~np.isfinite(given))
+        if bad is not None:
+            raise ModelError(
+                f"The measure {measure!r} is {given[bad]} for {name_row(bad)}; give a number."
+            )
+    if values is not None:
+        amounts = {COST: as_costs(setting.sense, values, name_row, matters), **amounts}
     order = _sorting(setting, state, action, repeats=True)
     rows: Any = slice(None) if order is None else order
-    starts = _first_rows(state[rows], action[rows])
-    heads = starts if order is None else order[starts]
+    first_row = np.append(_first_rows(state[rows], action[rows]), len(state))
+    heads = first_row[:-1] if order is None else order[first_row[:-1]]
     space = _space(setting, state[heads], action[heads], terminals)
 
-    probability = probability[rows]
-    sums = np.add.reduceat(probability, starts)
-    check_sums(np.where(space.spread(space.terminal), 1.0, sums), name, setting.advice)
-    probability = probability / np.repeat(sums, np.diff(starts, append=len(probability)))
-    happens = probability > 0
-    if not happens.all():
-        starts = (np.cumsum(happens) - happens)[starts]
-        probability = probability[happens]
-        rows = np.flatnonzero(happens) if order is None else order[happens]
-
-    first_outcome = np.append(starts, len(probability))
-    outcomes = Outcomes(first_outcome, probability, next_state[rows].astype(np.int32), cost[rows])
-    arrivals = None
-    if ends is not None and ends.any():
-        arrivals = _arrivals(outcomes, space, ends[rows])
-        outcomes = replace(outcomes, next_state=np.where(ends[rows], ENDS, outcomes.next_state))
-    transitions, ending = checked_rows(*outcomes.merged(space.n_states), name)
-    law = CostLaw(outcomes if outcomes.varies(outcomes.cost).any() else None, arrivals=arrivals)
-    costs = outcomes.mean(outcomes.cost) if known else None
-    measures = {measure: outcomes.mean(given[rows]) for measure, given in amounts.items()}
-    return _assemble(setting, space, terminals, transitions, ending, costs, law, measures)
+    weights = weights[rows]
+    resting = space.spread(space.terminal)
+    chances = shares_of(weights, first_row, resting, setting.counted, name, setting.advice)
+    listed = Outcomes(first_row, chances, next_state[rows].astype(np.int32))
+    listed = _with_endings(listed, space, ended[rows])
+    listed = listed.with_amounts({what: amounts.pop(what)[rows] for what in [*amounts]})
+    if uneven:
+        flags = [uneven.get(what, np.zeros(len(state), bool))[heads] for what in listed.names]
+        listed = replace(listed, uneven=np.array(flags))
+    if setting.counted:
+        listed = replace(listed, count=np.where(resting[listed.pair], 0.0, weights))
+    transitions, ending = checked_rows(*listed.possible().merged(space.n_states), name)
+    means = listed.means()
+    costs = means.pop(COST, None)
+    law = CostLaw.of(listed)
+    return _assemble(setting, space, terminals, transitions, ending, costs, law, means)
 
 
 def _first_rows(state: Ints, action: Ints) -> Ints:
@@ -184,30 +230,29 @@ def _first_rows(state: Ints, action: Ints) -> Ints:
     return np.flatnonzero(np.append(True, changes))
 
 
-def _arrivals(outcomes: Outcomes, space: Space, ends: Bools) -> Outcomes | None:
-    """The outcomes that end the episode, or None if none ends it in some other state."""
-    pair = outcomes.pair
-    moves = (outcomes.next_state != ENDS) & (outcomes.next_state != space.pair_states[pair])
-    if not (ends & moves).any():
-        return None
-    ends = ends | (outcomes.next_state == ENDS)
-    return Outcomes(
-        np.searchsorted(pair[ends], np.arange(space.n_pairs + 1)),
-        outcomes.probability[ends],
-        outcomes.next_state[ends],
-        outcomes.cost[ends],
-    )
+def _with_endings(listed: Outcomes, space: Space, ends: Bools) -> Outcomes:
+    """The outcomes that `ends` marks lead nowhere. Where they do so is kept, if that says more."""
+    if not ends.any():
+        return listed
+    moves = (listed.next_state != ENDS) & (listed.next_state != space.pair_states[listed.pair])
+    reached = listed.next_state if (ends & moves).any() else None
+    return replace(listed, next_state=np.where(ends, ENDS, listed.next_state), reached=reached)
 
 
 def _with_terminal_values(
-    setting: Setting, terminals: Terminals, state: Ints, action: Ints, values: Floats
+    setting: Setting,
+    terminals: Terminals,
+    state: Ints,
+    action: Ints,
+    values: Floats,
+    are_roads: Callable[[Ints], Bools],
 ) -> Floats:
     """The rows' values, in which a terminal state's rows have what that state is worth."""
     # A row with no action has nothing to give a value to but its state.
     bare = (action == NO_ACTION) & ~terminals.valued[state] & np.isfinite(values) & (values != 0)
     terminals.valued[state[bare]] = True
     terminals.values[state[bare]] = values[bare]
-    warn_of_lost_values(terminals, setting.states, setting.sense, state, values)
+    check_lost_values(terminals, setting.states, setting.sense, state, values, are_roads)
     return np.where(terminals.declared[state], terminals.values[state], values)
 
 

@@ -35,7 +35,7 @@ class Grouping:
 
     @property
     def n_pairs(self) -> int:
-        return int(self.first_pair[-1])
+        return int(self.first_pair.item(-1))
 
     @cached_property
     def _pair_counts(self) -> Ints:
@@ -174,21 +174,34 @@ class Dynamics(Grouping, ReadOnlyArrays):
             ending=self.ending[pairs],
         )
 
+    @cached_property
+    def _idle_pairs(self) -> Ints:
+        """The pairs of the states that every action surely leads back to."""
+        starts = self.transitions.indptr
+        pairs = np.flatnonzero((np.diff(starts) == 1) & (self.ending == 0))
+        loops = np.zeros(self.n_pairs, dtype=bool)
+        loops[pairs] = self.transitions.indices[starts[pairs]] == self.pair_states[pairs]
+        return np.flatnonzero(self.spread(self.every(loops))) if loops.any() else pairs[:0]
+
     def settled(self, free: Bools) -> "Dynamics":
         """The same dynamics, in which a state whose every pair is a `free` loop is terminal."""
-        starts = self.transitions.indptr
-        pairs = np.flatnonzero(free & (self.ending == 0))
-        pairs = pairs[starts[pairs + 1] - starts[pairs] == 1]
-        states = np.searchsorted(self.first_pair, pairs, side="right") - 1
-        loops = states[self.transitions.indices[starts[pairs]] == states]
+        loops = self._idle_pairs[free[self._idle_pairs]]
         if not len(loops):
             return self
-        absorbing = np.bincount(loops, minlength=self.n_states) == np.diff(self.first_pair)
+        # Copies of a model with other costs mostly have the same free loops, and share the result.
+        known, settled = vars(self).get("_settled", (None, None))
+        if known != loops.tobytes():
+            counts = np.bincount(self.pair_states[loops], minlength=self.n_states)
+            settled = self._ended_in(counts == self._pair_counts)
+            vars(self)["_settled"] = (loops.tobytes(), settled)
+        return settled or self
+
+    def _ended_in(self, absorbing: Bools) -> "Dynamics | None":
         if not absorbing.any():
-            return self
+            return None
         idle = self.spread(absorbing)
         transitions = self.transitions.copy()
-        transitions.data[starts[:-1][idle]] = 0.0
+        transitions.data[transitions.indptr[:-1][idle]] = 0.0
         transitions.eliminate_zeros()
         return replace(
             self,

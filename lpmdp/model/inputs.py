@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lpmdp._base.arrays import Floats, Ints, first
+from lpmdp._base.arrays import Bools, Floats, Ints, first
+from lpmdp._base.display import short
 from lpmdp._base.errors import ModelError, as_floats, check_choice, listing
 from lpmdp._base.tolerances import are_equal
 from lpmdp.model.labels import Labels
@@ -125,6 +126,8 @@ def per_pair(
     or from state to one number for all of its actions. A pair that is left out gets `missing`, and
     is an error if that is None. One of a terminal state gets `resting`, a number or one a pair.
     """
+    if type(given) is np.ndarray and given.dtype == float and given.shape == (space.n_pairs,):
+        return given
     given = labelled(given)
     if callable(given):
         acts = space.pair_actions != NO_ACTION
@@ -292,6 +295,12 @@ def as_distribution(name: str, given: Any, states: Labels) -> Floats:
     return probabilities if are_equal(total, 1.0, terms=len(states)) else probabilities / total
 
 
+def as_flag(name: str, given: Any) -> bool:
+    if not isinstance(given, bool | np.bool_):
+        raise ModelError(f"{name} is {short(repr(given))}; it must be True or False.")
+    return bool(given)
+
+
 def values_and_sense(costs: Any, rewards: Any, sense: str | None) -> tuple[Any, Sense]:
     """Whichever of costs and rewards was given, and which that was."""
     if sense is not None:
@@ -306,10 +315,10 @@ def values_and_sense(costs: Any, rewards: Any, sense: str | None) -> tuple[Any, 
     return (costs if rewards is None else rewards), given
 
 
-def as_costs(sense: Sense, values: Floats, name: Namer) -> Floats:
-    """A fresh array of finite costs, from values in the user's sign."""
-    if not np.isfinite(values).all():
-        bad = np.flatnonzero(~np.isfinite(values))
+def as_costs(sense: Sense, values: Floats, name: Namer, matters: Bools | bool = True) -> Floats:
+    """A fresh array of costs, finite where that `matters`, from values in the user's sign."""
+    finite = np.isfinite(values)
+    if np.count_nonzero(finite) < len(values) and len(bad := np.flatnonzero(~finite & matters)):
         places = (f"{name(row)} is {values[row]}" for row in bad)
         raise ModelError(
             f"The {sense} of {listing(places, len(bad), MOST_NAMED)}; give a finite number. "

@@ -23,7 +23,7 @@ from lpmdp.model.inputs import (
     places_of,
     values_and_sense,
 )
-from lpmdp.model.outcomes import ENDS, CostLaw, Outcomes
+from lpmdp.model.outcomes import COST, ENDS, CostLaw, Outcomes
 from lpmdp.model.probabilities import as_rows, checked_rows
 from lpmdp.model.space import Layout, Space
 
@@ -107,6 +107,21 @@ class MDP(ReadOnlyArrays):
         return self.given.ending
 
     @property
+    def counts(self) -> Sparse | None:
+        """How often each move was counted, laid out as `transitions`. None unless it was counted.
+
+        A stored 0 is a move that is possible and was not seen.
+        """
+        counts = self.law.counts(self.space.n_states)
+        return None if counts is None else counts[0]
+
+    @property
+    def ending_counts(self) -> Floats | None:
+        """How often each pair ended the episode: NaN where it cannot. None without `counts`."""
+        counts = self.law.counts(self.space.n_states)
+        return None if counts is None else counts[1]
+
+    @property
     def costs(self) -> Floats | None:
         """Each pair's mean cost, which is its reward negated. None if unknown."""
         return None if self._costs is None else read_only(self._costs)
@@ -141,9 +156,12 @@ class MDP(ReadOnlyArrays):
         """A checked copy with these parts changed. It shares the others with this model.
 
         The arguments are those of `from_pairs`, with rows in the order of `pairs`. `costs` or
-        `rewards` also sets the sense, and `measures` takes the place of all the old ones. New costs
-        or transitions drop the model's own noise, so that it then samples the means themselves.
-        The cost of a terminal state's pair is what arriving there is worth.
+        `rewards` also sets the sense, and `measures` takes the place of all the old ones. The cost
+        of a terminal state's pair is what arriving there is worth.
+
+        New costs are means, and the model then samples them exactly. Under new transitions, a cost
+        or a measure that depends on the outcome gets its new mean, and `counts` and any Gaussian
+        noise are dropped.
 
         Returns
         -------
@@ -152,7 +170,8 @@ class MDP(ReadOnlyArrays):
         Raises
         ------
         ModelError
-            If the builders would refuse the result.
+            If the builders would refuse the result, or the new transitions allow a move whose cost
+            the model does not know.
 
         Examples
         --------
@@ -161,20 +180,17 @@ class MDP(ReadOnlyArrays):
         33.5
         """
         mdp = self
-        space = mdp.space
-        if transitions is not None or ending is not None:
-            dynamics = _new_dynamics(mdp, transitions, ending)
-            ends_alike = np.array_equal(dynamics.ending, mdp.ending)
-            mdp = replace(mdp, given=dynamics, law=mdp.law.forgotten() if ends_alike else CostLaw())
         if costs is not None or rewards is not None:
             mdp = _with_values(mdp, costs, rewards)
+        if measures is not None:
+            mdp = _with_measures(mdp, as_measures(measures, mdp.space))
+        if transitions is not None or ending is not None:
+            mdp = _with_dynamics(mdp, _new_dynamics(mdp, transitions, ending))
         if discount is not None:
             discount = as_number("discount", discount, 0, 1, "[]")
-            mdp = replace(mdp, given=replace(mdp.given, discount=discount))
-        if measures is not None:
-            mdp = replace(mdp, _measures=as_measures(measures, space))
+            mdp = _changed(mdp, given=replace(mdp.given, discount=discount))
         if start is not None:
-            mdp = replace(mdp, start=as_distribution("start", start, space.state_labels))
+            mdp = replace(mdp, start=as_distribution("start", start, mdp.space.state_labels))
         return mdp
 
     def without_costs(self) -> "MDP":
@@ -187,17 +203,18 @@ class MDP(ReadOnlyArrays):
         -------
         MDP
         """
-        model = self
+        hidden = _changed(self, _costs=None, law=self.law.without(COST))
         if self.discount == 1 and self.dynamics is not self.given:
             space = replace(self.space, terminal=self.dynamics.terminal)
-            model = replace(self, space=space, given=self.dynamics)
-        return replace(model, _costs=None, law=self.law.forgotten())
+            law = hidden.law.ended_in(space.spread(space.terminal))
+            return _changed(hidden, space=space, given=self.dynamics, law=law)
+        return hidden
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each transition, which `from_frame` reads back.
 
         The columns are state, action, next_state, probability, cost or reward if known, and the
-        measures. A model that needs them also gets `ends`, `state_is_terminal`,
+        measures. A model that needs them also gets `count`, `ends`, `state_is_terminal`,
         `terminal_value` and `start_probability`. Named-tuple states get a column for each field.
 
         Returns
@@ -207,18 +224,21 @@ class MDP(ReadOnlyArrays):
         import pandas as pd
 
         space = self.space
-        outcomes, reached = outcomes_of(self).with_arrivals(self.law.arrivals)
+        outcomes = listed_outcomes(self)
+        reached = outcomes.place
         pair = outcomes.pair
         state = space.pair_states[pair]
         ends = outcomes.next_state == ENDS
         # A row that ends nowhere repeats its own state, which keeps a column of integers whole.
         columns = space.state_columns(np.where(reached == ENDS, state, reached), "next_state")
         columns["probability"] = outcomes.probability.copy()
+        if outcomes.count is not None:
+            columns["count"] = outcomes.count.copy()
         if self._costs is not None:
             columns[self.sense] = signed(self, outcomes.cost)
-        for name, amounts in self._measures.items():
-            columns[name] = amounts[pair]
-        if self.given.can_end:
+        for name in self._measures:
+            columns[name] = outcomes.by_name[name].copy()
+        if ends.any():
             columns["ends"] = ends
         if space.terminal.any():
             columns["state_is_terminal"] = space.terminal[state]
@@ -230,16 +250,17 @@ class MDP(ReadOnlyArrays):
         frame = pd.DataFrame(space.pair_columns(pair) | columns)
         if self._measures:
             frame.attrs["measures"] = list(self._measures)
+        if outcomes.count is not None and "count" not in self._measures:
+            frame.attrs["counted"] = True
         return frame
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        if self._costs is None:
+        if self._costs is None or np.count_nonzero(self._costs) == len(self._costs):
             return self.given
         free = self._costs == 0
-        if not free.any():
-            return self.given
-        free &= ~self.law.varies(len(free))
+        if self.law.outcomes is not None:
+            free &= ~self.law.varies(len(free))
         for amounts in self._measures.values():
             free &= amounts == 0
         return self.given.settled(free)
@@ -322,24 +343,46 @@ def measure_named(mdp: MDP, name: str) -> Floats:
 
 
 def outcomes_of(mdp: MDP) -> Outcomes:
-    """All that each pair can lead to, as given. Unknown costs count as 0."""
-    if mdp.law.outcomes is not None:
-        return mdp.law.outcomes
-    costs = np.zeros(mdp.given.n_pairs) if mdp._costs is None else mdp._costs
-    return Outcomes.of(mdp.given, costs)
+    """All that can happen, with its cost (0 if unknown) and any measure that depends on it."""
+    listed = mdp.law.listed
+    if listed is None or not listed.names:
+        listed = Outcomes.of(mdp.given.transitions, mdp.given.ending)
+    return (mdp.law.outcomes or listed.possible()).filled({COST: _costs_or_zeros(mdp)})
+
+
+def listed_outcomes(mdp: MDP) -> Outcomes:
+    """All that can happen, with its cost, every measure, and where it ends an episode.
+
+    A counted model's have their counts, and include the moves that were listed and never seen.
+    """
+    listed = mdp.law.listed or Outcomes.of(mdp.given.transitions, mdp.given.ending)
+    listed = listed if mdp.law.is_counted else listed.possible()
+    return listed.filled({COST: _costs_or_zeros(mdp), **mdp._measures})
+
+
+def _costs_or_zeros(mdp: MDP) -> Floats:
+    return np.zeros(mdp.given.n_pairs) if mdp._costs is None else mdp._costs
+
+
+def _changed(mdp: MDP, **parts: Any) -> MDP:
+    """`dataclasses.replace` in a fifth of the time, for loops over small models."""
+    new = object.__new__(MDP)
+    vars(new).update(vars(mdp), **parts)
+    vars(new).pop("dynamics", None)
+    return new
 
 
 def with_costs(mdp: MDP, costs: Floats) -> MDP:
     """The same model and sense with these mean costs, unchecked."""
-    return replace(mdp, _costs=costs, law=mdp.law.forgotten())
+    return _changed(mdp, _costs=costs, law=mdp.law.without(COST))
 
 
 def with_law(mdp: MDP, law: CostLaw) -> MDP:
-    return replace(mdp, law=law)
+    return _changed(mdp, law=law)
 
 
 def with_layout(mdp: MDP, layout: Layout | None) -> MDP:
-    return replace(mdp, space=replace(mdp.space, layout=layout))
+    return _changed(mdp, space=replace(mdp.space, layout=layout))
 
 
 def _with_values(mdp: MDP, costs: Any, rewards: Any) -> MDP:
@@ -350,17 +393,40 @@ def _with_values(mdp: MDP, costs: Any, rewards: Any) -> MDP:
     resting = 0.0 if worth is None else space.spread(worth if sense == "cost" else -worth)
     values = per_pair(f"{sense}s", given, space, resting=resting)
     new_costs = as_costs(sense, values, lambda pair: space.name_pairs([pair]))
-    dynamics = replace(mdp.given, terminal_costs=_terminal_costs(mdp, new_costs))
-    new_costs = dynamics.with_terminal_costs(new_costs)
-    law = mdp.law.forgotten()
-    return replace(mdp, sense=sense, given=dynamics, _costs=new_costs, law=law)
+    dynamics = mdp.given
+    if len(space.live_pairs) < len(new_costs):
+        arriving = _terminal_costs(mdp, new_costs)
+        if arriving is not worth and not np.array_equal(arriving, worth):  # type: ignore[arg-type]
+            dynamics = replace(dynamics, terminal_costs=arriving)
+        new_costs = dynamics.with_terminal_costs(new_costs)
+    return _changed(mdp, sense=sense, given=dynamics, _costs=new_costs, law=mdp.law.without(COST))
+
+
+def _with_measures(mdp: MDP, measures: dict[str, Floats]) -> MDP:
+    """A measure that is given back as it was still depends on the outcome, if it did."""
+    old = mdp._measures
+    gone = [name for name in old if not np.array_equal(old[name], measures.get(name, ()))]
+    return _changed(mdp, _measures=measures, law=mdp.law.without(*gone))
+
+
+def _with_dynamics(mdp: MDP, dynamics: Dynamics) -> MDP:
+    if mdp.law.listed is None:
+        return _changed(mdp, given=dynamics, law=CostLaw())
+
+    def name_move(pair: int, state: int) -> str:
+        event = "end the episode" if state == ENDS else f"lead to {mdp.states[state]!r}"
+        return f"{mdp.space.name_pairs([pair])} {event}"
+
+    listed, moved = mdp.law.listed.reweighed(dynamics, name_move)
+    old: dict[str, Any] = {COST: mdp._costs, **mdp._measures}
+    means = old | {name: np.where(moved, new, old[name]) for name, new in listed.means().items()}
+    costs = means.pop(COST)
+    return _changed(mdp, given=dynamics, law=CostLaw.of(listed), _costs=costs, _measures=means)
 
 
 def _terminal_costs(mdp: MDP, costs: Floats) -> Floats | None:
     """What arriving in each terminal state costs: the cost of its best pair."""
     space = mdp.space
-    if not space.terminal.any():
-        return None
     arriving = np.where(space.terminal, space.least(costs), 0.0)
     dropped = np.flatnonzero(space.spread(space.terminal) & (costs != space.spread(arriving)))
     if len(dropped):

@@ -9,7 +9,7 @@ import numpy as np
 from lpmdp._base.errors import ModelError, nearest
 from lpmdp.model.functions import Record, from_records
 from lpmdp.model.inputs import values_and_sense
-from lpmdp.model.mdp import MDP, check_model, outcomes_of, signed
+from lpmdp.model.mdp import MDP, check_model, listed_outcomes, signed
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import PolicyLike, as_policy
 from lpmdp.model.space import NO_ACTION
@@ -62,15 +62,17 @@ def to_networkx(mdp: MDP, policy: PolicyLike | None = None) -> "nx.MultiDiGraph"
         for state in np.flatnonzero(worth):
             graph.nodes[mdp.states[state]]["terminal_value"] = float(worth[state])
 
-    by_pair = dict(mdp.measures)
-    if by_pair:
-        graph.graph["measures"] = list(by_pair)
+    outcomes = listed_outcomes(mdp).possible()
+    amounts = {name: outcomes.by_name[name] for name in mdp.measures}
+    if amounts:
+        graph.graph["measures"] = list(amounts)
     shown = mdp.space.pair_actions != NO_ACTION
     if policy is not None:
-        by_pair["policy_probability"] = as_policy(mdp, policy).probabilities
-        shown &= by_pair["policy_probability"] > 0
+        shares = as_policy(mdp, policy).probabilities
+        amounts["policy_probability"] = shares[outcomes.pair]
+        shown &= shares > 0
 
-    outcomes, reached = outcomes_of(mdp).with_arrivals(mdp.law.arrivals)
+    reached = outcomes.place
     values = signed(mdp, outcomes.cost)
     for outcome, pair in enumerate(outcomes.pair):
         if not shown[pair]:
@@ -82,7 +84,7 @@ def to_networkx(mdp: MDP, policy: PolicyLike | None = None) -> "nx.MultiDiGraph"
             data["ends_in"] = mdp.states[reached[outcome]]
         if mdp.costs is not None:
             data[mdp.sense] = float(values[outcome])
-        data.update({name: float(amounts[pair]) for name, amounts in by_pair.items()})
+        data.update({name: float(each[outcome]) for name, each in amounts.items()})
         target = state if ends else mdp.states[outcomes.next_state[outcome]]
         graph.add_edges_from([(state, target, data)])
     return graph
@@ -147,9 +149,6 @@ def from_networkx(
     }
     for node, value in terminal_values(terminal).items():
         endings[node] = endings.get(node) if value is None else value
-    if not graph.is_directed():
-        # The way back out of a goal is no cost that anyone gave to it, so no warning is due.
-        endings = {node: value or 0.0 for node, value in endings.items()}
     if start is None:
         start = {node: share for node, share in graph.nodes(data="start") if share} or None
 

@@ -1,6 +1,6 @@
 """Policies, deterministic or randomised."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from lpmdp._base.arrays import Bools, Floats, Ints, ReadOnlyArrays, Rng, first, read_only
 from lpmdp._base.display import html_card, short
-from lpmdp._base.errors import ModelError, as_generator, listing
+from lpmdp._base.errors import ModelError, as_generator, listing, warn
 from lpmdp._base.results import Result
 from lpmdp._base.tolerances import SIX_DIGITS, are_equal
+from lpmdp.model.domains import Interface, allowed_actions, label_of
 from lpmdp.model.inputs import is_pandas, labelled, per_pair
+from lpmdp.model.labels import plain
 from lpmdp.model.mdp import MDP, check_model
 from lpmdp.model.space import NO_ACTION, HasSpace, Space
 
@@ -58,6 +60,9 @@ class Policy(ReadOnlyArrays):
     choice: Ints  # each state's likeliest pair
     mixed: Floats | None  # per-pair probabilities, kept only if the policy randomises
     otherwise: int  # the action in a state that the space lacks, or NO_ACTION to refuse it
+    # The states in which it claims anything, if not all. Elsewhere, `otherwise` is only assumed.
+    claims: Bools | None
+    interface: Interface | None  # of the environment in which it was learned with no model
 
     def __init__(
         self,
@@ -75,28 +80,112 @@ class Policy(ReadOnlyArrays):
             )
         space = mdp if isinstance(mdp, Space) else mdp.space
         terminal = space.terminal if isinstance(mdp, Space) else mdp.dynamics.terminal
+        if isinstance(actions, Policy) and actions._elsewhere():
+            probabilities, actions = _extended(space, terminal, actions), None
         choice, mixed = _read(space, terminal, actions, probabilities, occupancy)
         vars(self).update(vars(policy_of(space, choice, mixed)))
 
-    def __call__(self, state: Any) -> Any:
+    def __call__(self, state: Any, mask: Any = None) -> Any:
         """The action in a state: the likeliest one, if the policy randomises there.
 
-        A policy that was learned without a model has one action for every state that it never met.
-        """
-        space = self.space
-        if self._never_met(state):
-            return space.action_labels[self.otherwise]
-        pair = self.choice[space.state_labels.position(state)]
-        return space.action_labels[space.pair_actions[pair]]
+        A policy that was learned with no model takes the environment's observations, and has one
+        action for every state that it never met.
 
-    def sample(self, state: Any, rng: Rng = None) -> Any:
+        Parameters
+        ----------
+        state : label or observation
+        mask : array, tuple or dict
+            What is allowed now: a flag for each of `space.actions`, or `info["action_mask"]`. If it
+            forbids the policy's own action, the answer is another that it allows.
+
+        Raises
+        ------
+        ModelError
+            If this is no state or observation, or the policy makes no claim there. Also if it never
+            met the state, in an environment that had masks, and no mask is given.
+        """
+        position = self._position(state)
+        if mask is None and position is not None:
+            return self.space.action_labels[self.space.pair_actions[self.choice[position]]]
+        actions, shares = self._options(state, position, mask)
+        return self.space.action_labels[actions[shares.argmax()]]
+
+    def sample(self, state: Any, rng: Rng = None, *, mask: Any = None) -> Any:
         """Draw an action. In a loop, pass one Generator: a seed gives the same draw each time."""
-        if self.mixed is None or self._never_met(state):
-            return self(state)
+        position = self._position(state)
+        if self.mixed is None or position is None:
+            return self(state, mask)
+        actions, shares = self._options(state, position, mask)
+        return self.space.action_labels[as_generator(rng).choice(actions, p=shares)]
+
+    def _position(self, state: Any) -> int | None:
+        """The state's position, or None for one that the policy never met and has an action for."""
+        states = self.space.state_labels
+        if self.claims is not None:
+            position = states.find(state)
+            if position is None or not self.claims[position]:
+                raise ModelError(
+                    f"The policy makes no claim in state {plain(state)!r}, in which its log never "
+                    f"acts. Keep to current practice there."
+                )
+            return position
+        if self.otherwise == NO_ACTION:
+            return states.position(state)
+        if self.interface is None:  # it was saved before policies knew their environments
+            return states.find(state if isinstance(state, Hashable) else label_of(state))
+        position = states.find(label_of(state))
+        observed = self.interface.observations
+        if position is not None and (not isinstance(state, Mapping) or observed.has_keys_of(state)):
+            return position
+        label = observed.label(state)
+        if label is None:
+            is_reset = isinstance(state, tuple) and len(state) == 2 and isinstance(state[1], dict)
+            hint = " From env.reset(), give only the first of the two parts." if is_reset else ""
+            raise ModelError(
+                f"{short(repr(state))} is no observation of the policy's environment; one is "
+                f"{short(observed, 200)}.{hint}"
+            )
+        return states.find(label)
+
+    def _options(self, state: Any, position: int | None, mask: Any) -> tuple[Ints, Floats]:
+        """The actions that the policy may take and a mask allows, with their chances."""
         space = self.space
-        pairs = space.pairs_of(space.state_labels.position(state))
-        action = as_generator(rng).choice(space.pair_actions[pairs], p=self.mixed[pairs])
-        return space.action_labels[action]
+        if position is None:
+            if mask is None and self.interface is not None and self.interface.has_masks:
+                raise ModelError(
+                    f"The policy never met the state {short(repr(state))}, so it cannot know what "
+                    f'is allowed there. Call it with mask=info["action_mask"].'
+                )
+            actions: Ints = np.arange(len(space.action_labels))
+            shares = (actions == self.otherwise).astype(float)
+        else:
+            pairs = space.pairs_of(position)
+            actions = space.pair_actions[pairs]
+            is_chosen = np.arange(pairs.start, pairs.stop) == self.choice[position]
+            shares = is_chosen.astype(float) if self.mixed is None else self.mixed[pairs]
+        if mask is None:
+            return actions, shares
+        allowed = self._allowed(mask)
+        if actions[0] == NO_ACTION and (self.interface is None or not allowed.any()):
+            return actions, shares
+        shares = shares * np.append(allowed, False)[actions]
+        if shares.any():
+            return actions, shares / shares.sum()
+        # An environment's mask is the last word on what is available. A model has its own.
+        others = np.flatnonzero(allowed) if self.interface else actions[allowed[actions]]
+        if not len(others):
+            raise ModelError(f"The mask allows no action in state {short(repr(state))}.")
+        return others[[np.argmax(others == self.otherwise)]], np.ones(1)
+
+    def _allowed(self, mask: Any) -> Bools:
+        labels = self.space.action_labels
+        if self.interface is not None:
+            return allowed_actions(mask, len(labels), self.interface.actions)
+        # A model of an environment lacks an action that no state allows, and a mask does not.
+        count = len(mask) if isinstance(mask, Sized) else 0
+        if count > len(labels) and set(labels.labels) <= set(range(count)):
+            return allowed_actions(mask, count)[list(labels.labels)]
+        return allowed_actions(mask, len(labels))
 
     @property
     def probabilities(self) -> Floats:
@@ -114,25 +203,42 @@ class Policy(ReadOnlyArrays):
         """Columns state and action. A randomised policy has a row and a probability per action."""
         pairs = self.support
         frame = self.space.pair_frame(pairs)
+        if self.claims is not None:
+            frame["action"] = self.space.action_labels.take(self._claimed(pairs))
         return frame if self.mixed is None else frame.assign(probability=self.mixed[pairs])
 
-    def _never_met(self, state: Any) -> bool:
-        return self.otherwise != NO_ACTION and self.space.state_labels.find(state) is None
+    def _claimed(self, pairs: Ints) -> Ints:
+        """These pairs' actions, and NO_ACTION where the policy makes no claim."""
+        actions = self.space.pair_actions[pairs]
+        if self.claims is None:
+            return actions
+        return np.where(self.claims[self.space.pair_states[pairs]], actions, NO_ACTION)
+
+    def _row(self, pair: int) -> tuple[Any, Any]:
+        state = self.space.state_labels[self.space.state_of(pair)]
+        return state, self.space.action_labels[self._claimed(np.array([pair]))[0]]
+
+    def _elsewhere(self) -> str:
+        """What it does in a state never met, for displays."""
+        if self.claims is not None:
+            return "no claim"
+        if self.otherwise == NO_ACTION:
+            return ""
+        action = repr(self.space.action_labels[self.otherwise])
+        return f"{action} if allowed" if self.interface and self.interface.has_masks else action
 
     def _repr_html_(self) -> str:
         return policy_card(self, "Policy", {"states": f"{len(self.choice):,}"})
 
     def __repr__(self) -> str:
-        space = self.space
         entries = (
-            ": ".join(short(repr(label), 30) for label in space.pair_labels(pair))
-            for pair in self.choice
+            ": ".join(short(repr(label), 30) for label in self._row(pair)) for pair in self.choice
         )
         text = f"{{{listing(entries, len(self.choice), 4, ', ')}}}"
         if self.mixed is not None:
             text = f"randomised, likeliest {text}"
-        if self.otherwise != NO_ACTION:
-            text = f"{text}, and {space.action_labels[self.otherwise]!r} in a state never met"
+        if self._elsewhere():
+            text = f"{text}, and {self._elsewhere()} in a state never met"
         return f"Policy({text})"
 
     def __eq__(self, other: object) -> bool:
@@ -145,12 +251,24 @@ class Policy(ReadOnlyArrays):
 
 
 def policy_of(
-    home: Space | HasSpace, choice: Ints, mixed: Floats | None = None, otherwise: int = NO_ACTION
+    home: Space | HasSpace,
+    choice: Ints,
+    mixed: Floats | None = None,
+    otherwise: int = NO_ACTION,
+    *,
+    claims: Bools | None = None,
+    interface: Interface | None = None,
 ) -> Policy:
     """The policy that takes the pair choice[s] in state s, or that follows `mixed`. Unchecked."""
     policy = object.__new__(Policy)
-    space = home if isinstance(home, Space) else home.space
-    policy.__setstate__({"space": space, "choice": choice, "mixed": mixed, "otherwise": otherwise})
+    vars(policy).update(
+        space=home if isinstance(home, Space) else home.space,
+        choice=read_only(choice),
+        mixed=None if mixed is None else read_only(mixed),
+        otherwise=otherwise,
+        claims=None if claims is None else read_only(claims),
+        interface=interface,
+    )
     return policy
 
 
@@ -208,14 +326,14 @@ def policy_card(
     space = policy.space
     pairs = policy.support
     mixed = policy.mixed
-    if policy.otherwise != NO_ACTION:
-        facts = {**facts, "in a state never met": space.action_labels[policy.otherwise]}
+    if policy._elsewhere():
+        facts = {**facts, "in a state never met": policy._elsewhere()}
 
     def rows() -> Iterator[tuple[object, ...]]:
         for pair in pairs:
             share = () if mixed is None else (mixed[pair],)
             extras = (column[space.state_of(pair)] for column in per_state.values())
-            yield (*space.pair_labels(pair), *share, *extras)
+            yield (*policy._row(pair), *share, *extras)
 
     header = ("state", "action", *(() if mixed is None else ("probability",)), *per_state)
     return html_card(title, facts, header, rows(), len(pairs), note)
@@ -229,11 +347,10 @@ def as_policy(mdp: MDP | Space, policy: PolicyLike) -> Policy:
         return Policy(mdp, policy)
     space = mdp if isinstance(mdp, Space) else mdp.space
     source = policy.space
-    if space == source:
-        return policy_of(mdp, policy.choice, policy.mixed, policy.otherwise)
-    if policy.otherwise != NO_ACTION:
-        return Policy(mdp, probabilities=_extended(space, policy))
-    if policy.mixed is None:
+    if policy.claims is None and space == source:
+        mixed, otherwise = policy.mixed, policy.otherwise
+        return policy_of(mdp, policy.choice, mixed, otherwise, interface=policy.interface)
+    if policy.mixed is None or policy._elsewhere():
         return Policy(mdp, policy)
     pairs = policy.support
     probabilities = np.zeros(space.n_pairs)
@@ -241,24 +358,32 @@ def as_policy(mdp: MDP | Space, policy: PolicyLike) -> Policy:
     return Policy(mdp, probabilities=probabilities)
 
 
-def _extended(space: Space, policy: Policy) -> Floats:
+def _extended(space: Space, terminal: Bools, policy: Policy) -> Floats:
     """The probabilities in a model of a policy that has met only some of its states."""
     source = policy.space
-    shares = policy.probabilities
-    probabilities = np.zeros(space.n_pairs)
-    pairs = [pair for pair in policy.support if _is_live_in(space, source, pair)]
-    probabilities[space.pairs_named(map(source.pair_labels, pairs))] = shares[pairs]
+    support = policy.support[policy._claimed(policy.support) != NO_ACTION]
+    pairs = [pair for pair in support if _is_live_in(space, source, pair)]
+    known = np.zeros(space.n_pairs)
+    known[space.pairs_named(map(source.pair_labels, pairs))] = policy.probabilities[pairs]
     # Where the action for other states is not available, the state's first one stands in.
-    usual = space.pair_actions == space.action_labels.find(source.action_labels[policy.otherwise])
-    elsewhere = space.indicator(space.argmin(np.where(usual, 0.0, 1.0)))
-    return space.shares(probabilities, elsewhere)
+    usual = source.action_labels[policy.otherwise]
+    assumed = space.argmin(
+        np.where(space.pair_actions == space.action_labels.find(usual), 0.0, 1.0)
+    )
+    if policy.claims is not None:
+        unclaimed = (space.total(known) == 0) & ~terminal & (np.diff(space.first_pair) > 1)
+        if unclaimed.any():
+            warn(
+                f"The policy makes no claim in {np.count_nonzero(unclaimed):,} of the model's "
+                f"states. There this assumes {space.name_pairs(assumed[unclaimed], 3)}. To assume "
+                f"otherwise, give a mapping with an action for every state."
+            )
+    return space.shares(known, space.indicator(assumed))
 
 
 def _is_live_in(space: Space, source: Space, pair: int) -> bool:
     state = space.state_labels.find(source.pair_labels(pair)[0])
-    if state is None or source.pair_actions[pair] == NO_ACTION:
-        return False
-    return not space.terminal[state]
+    return state is not None and not space.terminal[state]
 
 
 def _from_rows(frame: Any) -> dict[Any, dict[Any, float]]:

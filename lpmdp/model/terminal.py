@@ -1,6 +1,6 @@
 """Terminal states: which they are, what they are worth, and what a user may not have meant."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -91,23 +91,35 @@ def _as_flags(terminal: Any, states: Labels) -> Bools | None:
     return None
 
 
-def warn_of_lost_values(
-    terminals: Terminals, states: Labels, sense: str, state: Ints, values: Floats
+def check_lost_values(
+    terminals: Terminals,
+    states: Labels,
+    sense: str,
+    state: Ints,
+    values: Floats,
+    are_roads: Callable[[Ints], Bools],
 ) -> None:
-    """Row i gives `values[i]` to `state[i]`. A terminal state takes none, and is worth 0."""
+    """Refuse a value that may be meant as what a terminal state is worth, or may be meant as 0.
+
+    Row i gives `values[i]` to `state[i]`. A road out of the state is never taken, so what it costs
+    has one reading.
+    """
     worthless = terminals.declared & ~terminals.valued
     lost = np.flatnonzero(worthless[state] & np.isfinite(values) & (values != 0))
+    lost = lost[~are_roads(lost)] if len(lost) else lost
     if not len(lost):
         return
     _, firsts = np.unique(state[lost], return_index=True)
     rows = lost[firsts]
     worth = {states[state[row]]: _tidy(values[row]) for row in rows[:MOST_NAMED]}
     more = f", and so on for {len(rows) - MOST_NAMED:,} more" if len(rows) > MOST_NAMED else ""
-    warn(
-        f"A terminal state is worth 0, so the {sense}s given for these play no part. If that is "
-        f"what arriving there is worth, say ",
+    raise ModelError(
+        f"A terminal state has a {sense}, but nothing is done there. If that is what arriving is "
+        f"worth, say ",
         Option("terminal", worth),
-        f"{more}. If not, give each the value 0 there.",
+        f"{more}. If it is to be ignored, say ",
+        Option("terminal", dict.fromkeys(worth, 0)),
+        ".",
     )
 
 

@@ -89,12 +89,12 @@ class Reader:
             **_LABEL_READERS,
         }
 
-    def read(self, objects: list[Parts]) -> Any:
-        """The last object, which is the one that was saved. Each can use those before it."""
-        for entry in objects:
+    def read(self, document: Parts) -> Any:
+        """What was saved: loose parts, or else the last object. Each can use those before it."""
+        for entry in document["objects"]:
             parts = {name: self._decode(part) for name, part in entry.items()}
             self._objects.append(self._decoders[parts.pop("type")](parts))
-        return self._objects[-1]
+        return self._decode(document["parts"]) if "parts" in document else self._objects[-1]
 
     def _decode(self, value: Any) -> Any:
         if isinstance(value, list):

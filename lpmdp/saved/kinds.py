@@ -12,6 +12,7 @@ from lpmdp.exact.horizon import HorizonSolution
 from lpmdp.exact.reachability import ReachabilitySolution
 from lpmdp.exact.solution import AverageSolution, Solution
 from lpmdp.inference.certificate import Certificate
+from lpmdp.inference.estimates import Estimates
 from lpmdp.inference.improve import Improvement
 from lpmdp.learners.history import Checkpoint, History, Learned
 from lpmdp.learners.off_policy import OffPolicyResult
@@ -21,7 +22,7 @@ from lpmdp.sa import results as sa
 from lpmdp.saved import models
 from lpmdp.saved.parts import declared, require
 
-VERSION = 2
+VERSION = 3
 
 
 def _check_horizon(plan: HorizonSolution) -> None:
@@ -42,7 +43,10 @@ def _check_experience(steps: Experience) -> None:
 INNER = (
     models.CARD_TABLE,
     models.CONSTRAINT,
+    models.DATED,
+    models.DOMAIN,
     models.GRID,
+    models.INTERFACE,
     models.OUTCOMES,
     declared(Curve),
     declared(Experiment),
@@ -58,6 +62,7 @@ WHOLE = (
     declared(Checkpoint),
     declared(Comparison),
     declared(ConvexSolution),
+    declared(Estimates),
     declared(Experience, verify=_check_experience),
     declared(Failure, "failure"),
     declared(History),

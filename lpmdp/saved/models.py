@@ -4,6 +4,7 @@ Compiled loops check no bounds, so nothing is put together before it has passed 
 builder would make.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,16 @@ from scipy import sparse
 from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
 from lpmdp._base.errors import as_number
 from lpmdp._base.tolerances import SIX_DIGITS
-from lpmdp.data.observations import Observations, Tally, observations_from
+from lpmdp.data.observations import Dated, Observations, Tally, observations_from
 from lpmdp.model.constraint import Constraint
+from lpmdp.model.domains import Domain, Interface
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.inputs import as_costs, as_distribution, as_measures
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, Sense, known_costs
-from lpmdp.model.outcomes import ENDS, CostLaw, Outcomes
+from lpmdp.model.outcomes import COST, ENDS, CostLaw, Outcomes
 from lpmdp.model.policy import Policy, policy_of
-from lpmdp.model.probabilities import as_rows, checked_rows
+from lpmdp.model.probabilities import as_rows, checked_counts, checked_rows
 from lpmdp.model.space import NO_ACTION, CardTable, Grid, Layout, Space
 from lpmdp.saved.parts import (
     ANYTHING,
@@ -30,6 +32,7 @@ from lpmdp.saved.parts import (
     Kind,
     Parts,
     by_name,
+    declared,
     flags,
     floats,
     ints,
@@ -120,8 +123,7 @@ def _model_parts(mdp: MDP) -> Parts:
         "costs": None if mdp.costs is None else known_costs(mdp, "save"),
         "terminal_costs": dynamics.terminal_costs,
         "measures": dict(mdp.measures),
-        "outcomes": law.outcomes,
-        "arrivals": law.arrivals,
+        "listed": law.listed,
         "noise_sd": law.noise_sd,
     }
 
@@ -136,8 +138,7 @@ def _model(
     costs: Floats | None,
     terminal_costs: Floats | None,
     measures: dict[str, Floats],
-    outcomes: Outcomes | None,
-    arrivals: Outcomes | None,
+    listed: Outcomes | None,
     noise_sd: float,
 ) -> MDP:
     def name(pair: int) -> str:
@@ -158,66 +159,87 @@ def _model(
         costs = as_costs("cost", costs, name)
         is_worth = np.array_equal(costs, dynamics.with_terminal_costs(costs))
         require(is_worth, "a terminal state's costs are not its value")
-    if outcomes is not None:
-        _check_outcomes(outcomes, space, least=1)
-        _check_agreement(outcomes, dynamics, costs)
-    if arrivals is not None:
-        _check_outcomes(arrivals, space, least=0)
-        _check_arrivals(arrivals, outcomes, ending)
-    law = CostLaw(outcomes, as_number("noise_sd", noise_sd, 0, np.inf, "[)"), arrivals)
+    measures = as_measures(measures, space)
+    if listed is not None:
+        check_outcomes(listed, space, least=1)
+        _check_agreement(listed, dynamics, {COST: costs, **measures})
+    law = CostLaw(listed, as_number("noise_sd", noise_sd, 0, np.inf, "[)"))
     start = as_distribution("start", start, space.state_labels)
-    return MDP(space, sense, start, dynamics, costs, law, as_measures(measures, space))
+    return MDP(space, sense, start, dynamics, costs, law, measures)
 
 
-def _outcomes(first: Ints, probability: Floats, next_state: Ints, cost: Floats) -> Outcomes:
-    require(((probability > 0) & (probability <= 1)).all(), "an outcome has no probability")
-    require(np.isfinite(cost).all(), "an outcome's cost is not finite")
-    require(_are_within(next_state, ENDS, 2**31), "an outcome has an unknown state")
-    return Outcomes(first, probability, next_state.astype(np.int32, copy=False), cost)
+def _outcomes(**parts: Any) -> Outcomes:
+    for name in ("next_state", "reached"):
+        if parts[name] is not None:
+            require(_are_within(parts[name], ENDS, 2**31), "an outcome has an unknown state")
+            parts[name] = parts[name].astype(np.int32, copy=False)
+    listed = Outcomes(**parts)
+    chances = listed.probability
+    require(((chances >= 0) & (chances <= 1)).all(), "an outcome has no probability")
+    require(len(set(listed.names)) == len(listed.names), "an outcome has an amount twice")
+    if listed.names:
+        require(listed.amounts.shape[1] == len(chances), "the amounts do not fit the outcomes")
+        amounts = listed.amounts if listed.count is not None else listed.amounts[:, chances > 0]
+        require(np.isfinite(amounts).all(), "an outcome's cost or measure is not finite")
+    moves = listed.next_state != ENDS
+    require((listed.place == listed.next_state)[moves].all(), "an outcome leads to two states")
+    return listed
 
 
-def _check_outcomes(outcomes: Outcomes, space: Space, least: int) -> None:
+def check_outcomes(outcomes: Outcomes, space: Space, least: int) -> None:
     is_cut = len(outcomes.first) == space.n_pairs + 1
-    require(is_cut and _divides(outcomes.first, len(outcomes.cost), least), "outcomes are missing")
-    require((outcomes.next_state < space.n_states).all(), "an outcome has an unknown state")
+    total = len(outcomes.probability)
+    require(is_cut and _divides(outcomes.first, total, least), "outcomes are missing")
+    require((outcomes.place < space.n_states).all(), "an outcome has an unknown state")
+    fits = outcomes.uneven is None or outcomes.uneven.shape[1] == space.n_pairs
+    require(fits, "the outcomes' flags do not fit the pairs")
 
 
-def _check_agreement(outcomes: Outcomes, dynamics: Dynamics, costs: Floats | None) -> None:
+def _check_agreement(listed: Outcomes, dynamics: Dynamics, means: Mapping[str, Any]) -> None:
     """Samples are drawn from the outcomes, so they must be those of the model that is solved."""
-    transitions, ending = outcomes.merged(dynamics.n_states)
+    transitions, ending = listed.merged(dynamics.n_states)
     moves_alike = abs(transitions - dynamics.transitions).max() <= SIX_DIGITS
     ends_alike = np.abs(ending - dynamics.ending).max() <= SIX_DIGITS
     require(moves_alike and ends_alike, "the outcomes are not those of the transitions")
-    size = outcomes.mean(np.abs(outcomes.cost))
-    miss = np.inf if costs is None else np.abs(outcomes.mean(outcomes.cost) - costs)
-    require((miss <= SIX_DIGITS * size).all(), "the outcomes' costs do not have the model's means")
+    possible = listed.possible()
+    for name, amounts in possible.by_name.items():
+        mean = means.get(name)
+        miss = np.inf if mean is None else np.abs(possible.mean(amounts) - mean)
+        is_mean = (miss <= SIX_DIGITS * possible.mean(np.abs(amounts))).all()
+        require(is_mean, "the outcomes' costs or measures do not have the model's means")
+    if listed.count is not None:
+        counts = checked_counts(listed.count, lambda row: f"outcome {row}")
+        tries = np.add.reduceat(counts, listed.first[:-1])
+        miss = np.abs(counts - listed.probability * tries[listed.pair])
+        is_tried = (tries > 0) | dynamics.spread(dynamics.terminal)
+        are_shares = (miss <= SIX_DIGITS * counts).all() and is_tried.all()
+        require(are_shares, "the counts do not give the probabilities")
 
 
-def _check_arrivals(arrivals: Outcomes, outcomes: Outcomes | None, ending: Floats) -> None:
-    chances = np.bincount(arrivals.pair, arrivals.probability, minlength=len(ending))
-    add_up = (np.abs(chances - ending) <= SIX_DIGITS) | (chances == 0)
-    require(add_up.all(), "the ways of ending do not add up to the chances of ending")
-    if outcomes is not None:
-        same = np.array_equal(outcomes.pair[outcomes.next_state == ENDS], arrivals.pair)
-        require(same, "the ways of ending are not those of the outcomes")
-
-
-def _policy_parts(policy: Policy) -> Parts:
-    return {
-        "space": policy.space,
-        "choice": policy.choice,
-        "mixed": policy.mixed,
-        "otherwise": policy.otherwise,
-    }
-
-
-def _policy(space: Space, choice: Ints, mixed: Floats | None, otherwise: int) -> Policy:
+def _policy(
+    space: Space,
+    choice: Ints,
+    mixed: Floats | None,
+    otherwise: int,
+    claims: Bools | None,
+    interface: Interface | None,
+) -> Policy:
     check_choices(space, choice)
     require(NO_ACTION <= otherwise < len(space.action_labels), "a policy has an unknown action")
     if mixed is not None:
         is_whole = (mixed >= 0).all() and (np.abs(space.total(mixed) - 1) <= SIX_DIGITS).all()
         require(is_whole and mixed[choice].all(), "a policy's probabilities do not sum to 1")
-    return policy_of(space, choice, mixed, otherwise)
+    return policy_of(space, choice, mixed, otherwise, claims=claims, interface=interface)
+
+
+def _check_domain(domain: Domain) -> None:
+    if domain.form in ("tuple", "dict"):
+        is_whole = len(set(domain.keys)) == (len(domain.parts) if domain.form == "dict" else 0)
+    else:
+        ends = [end for end in (domain.low, domain.high) if end is not None]
+        are_numbers = len(ends) == 2 and all(end.dtype.kind in "biu" for end in ends)
+        is_whole = are_numbers and ends[0].shape == ends[1].shape
+    require(is_whole, "an environment's space lacks a part")
 
 
 GRID = Kind("grid", Grid, {"cells": several(TEXT), "moves": several(several(of(int), 2))})
@@ -243,7 +265,11 @@ OUTCOMES = Kind(
         "first": ints(None),
         "probability": floats("outcomes"),
         "next_state": ints("outcomes"),
-        "cost": floats("outcomes"),
+        "names": several(TEXT, "names"),
+        "amounts": floats("names", None),
+        "reached": optional(ints("outcomes")),
+        "count": optional(floats("outcomes")),
+        "uneven": optional(flags("names", None)),
     },
     put_together=_outcomes,
 )
@@ -260,8 +286,7 @@ MODEL = Kind(
         "costs": optional(floats("pairs")),
         "terminal_costs": optional(floats("states")),
         "measures": by_name(floats("pairs")),
-        "outcomes": optional(of(Outcomes)),
-        "arrivals": optional(of(Outcomes)),
+        "listed": optional(of(Outcomes)),
         "noise_sd": NUMBER,
     },
     _model_parts,
@@ -275,10 +300,14 @@ POLICY = Kind(
         "choice": ints("states"),
         "mixed": optional(floats("pairs")),
         "otherwise": of(int, np.integer),
+        "claims": optional(flags("states")),
+        "interface": optional(of(Interface)),
     },
-    _policy_parts,
-    _policy,
+    put_together=_policy,
+    defaults={"claims": None, "interface": None},
 )
+DOMAIN = declared(Domain, verify=_check_domain)
+INTERFACE = declared(Interface, "interface")
 CONSTRAINT = Kind(
     "constraint",
     Constraint,
@@ -292,18 +321,32 @@ CONSTRAINT = Kind(
 
 
 def _observation_parts(observations: Observations) -> Parts:
-    return {"mdp": observations.mdp, **observations.tally._asdict()}
+    return {"mdp": observations.mdp, **observations.tally._asdict(), "dated": observations.dated}
 
 
-def _observations(
-    mdp: MDP, count: Ints, mean: Floats, squares: Floats, lowest: Floats, highest: Floats
-) -> Observations:
-    require((count >= 0).all() and np.isfinite(mean).all(), "a count or a mean is impossible")
-    require(not (squares < 0).any(), "a variance is negative")
-    require((lowest <= highest)[count > 0].all(), "a lowest value is above the highest")
-    return observations_from(mdp, Tally(count, mean, squares, lowest, highest))
+def _observations(mdp: MDP, dated: Dated | None, **columns: Any) -> Observations:
+    tally = Tally(**columns)
+    _check_tally(tally, least=0)
+    is_ordered = (tally.lowest <= tally.highest)[tally.count > 0].all()
+    require(is_ordered, "a lowest value is above the highest")
+    if dated is not None:
+        _check_tally(dated, least=1)
+        require(len(dated.time) and np.isfinite(dated.time).all(), "a date is impossible")
+        require(_are_within(dated.pairs, 0, mdp.space.n_pairs), "a date has an unknown pair")
+    return observations_from(mdp, tally, dated)
 
 
+def _check_tally(tally: Tally | Dated, least: int) -> None:
+    are_possible = (tally.count >= least).all() and np.isfinite(tally.mean).all()
+    require(are_possible, "a count or a mean is impossible")
+    require(not (tally.squares < 0).any(), "a variance is negative")
+
+
+DATED = Kind(
+    "dated samples",
+    Dated,
+    {name: (ints if name in ("pairs", "count") else floats)("entries") for name in Dated._fields},
+)
 OBSERVATIONS = Kind(
     "observations",
     Observations,
@@ -314,7 +357,9 @@ OBSERVATIONS = Kind(
         "squares": floats("pairs"),
         "lowest": floats("pairs"),
         "highest": floats("pairs"),
+        "dated": optional(of(Dated)),
     },
     _observation_parts,
     _observations,
+    defaults={"dated": None},
 )

@@ -5,7 +5,7 @@ returns the part as its class wants it, or raises ValueError.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, field, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
 
@@ -31,6 +31,7 @@ class Kind:
     checks: Mapping[str, Check]
     take_apart: Callable[[Any], Parts] | None = None
     put_together: Callable[..., Any] | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for parts that older files lack
 
     def encode(self, thing: Any) -> Parts:
         if self.take_apart is None:
@@ -42,6 +43,9 @@ class Kind:
 
     def decode(self, parts: Parts) -> Any:
         return (self.put_together or self.type)(**self._checked(parts))
+
+    def decode_older(self, parts: Parts) -> Any:
+        return self.decode({**self.defaults, **parts})
 
     def _checked(self, parts: Parts) -> Parts:
         odd = set(parts) ^ set(self.checks)
@@ -194,7 +198,14 @@ def declared(result: Any, name: str = "", verify: Callable[[Any], None] | None =
     hints = get_type_hints(result, include_extras=True)
     names = result.declared() if issubclass(result, Result) else result._fields
     checks = {part: _check_of(hints[part], About()) for part in names}
-    return Kind(name or result.kind, result, checks, put_together=put_together)
+    defaults = _defaults(result) if issubclass(result, Result) else result._field_defaults
+    return Kind(name or result.kind, result, checks, None, put_together, defaults)
+
+
+def _defaults(result: Any) -> Parts:
+    made = {one.name: one.default_factory for one in fields(result)}
+    given = {one.name: one.default for one in fields(result) if one.default is not MISSING}
+    return given | {name: make() for name, make in made.items() if make is not MISSING}
 
 
 def _check_of(hint: Any, about: About) -> Check:
@@ -207,7 +218,7 @@ def _check_of(hint: Any, about: About) -> Check:
     if origin is tuple:
         length = len(inner) if inner[-1] is not ... else about.axes[0] if about.axes else None
         return several(_check_of(inner[0], About()), length)
-    if origin is Mapping:
+    if origin in (Mapping, dict):
         return by_name(_check_of(inner[1], About()))
     if origin is Literal:
         return one_of(*inner)

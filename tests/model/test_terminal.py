@@ -70,12 +70,42 @@ def test_labels_and_flags_declare_states_that_are_worth_0(terminal):
     assert mdp.costs.tolist() == [1, 0, 0]
 
 
-def test_values_that_would_vanish_are_named():
-    with pytest.warns(UserWarning, match="terminal={1: 10, 2: -20}"):
-        mdp = BUILDERS["arrays"](terminal=[1, 2], discount=1)
-    assert lpmdp.solve(mdp).values == pytest.approx([-2, 0, 0])
-    with pytest.warns(UserWarning, match="terminal={1: -1, 2: -1}"):
+def test_a_value_that_may_be_meant_for_a_terminal_state_is_refused():
+    with pytest.raises(ModelError, match="terminal={1: 10, 2: -20}.*terminal={1: 0, 2: 0}"):
+        BUILDERS["arrays"](terminal=[1, 2], discount=1)
+    with pytest.raises(ModelError, match="terminal={1: -1, 2: -1}"):
         BUILDERS["transitions"](terminal=[1, 2], discount=1)
+    with pytest.raises(ModelError, match="terminal={1: 10}"):  # its own, wherever its rows lead
+        lpmdp.from_arrays(np.full((2, 2, 2), 0.5), rewards=[-1, 10], terminal=[1], discount=1)
+    mdp = BUILDERS["arrays"](terminal={1: 0, 2: 0}, discount=1)
+    assert lpmdp.solve(mdp).values == pytest.approx([-2, 0, 0])
+
+
+def test_roads_that_leave_a_terminal_state_are_never_taken():
+    edges = [("a", "b", 1), ("b", "c", 1), ("a", "c", 5), ("c", "a", 2), ("c", "b", 3)]
+    graph = nx.DiGraph()
+    graph.add_weighted_edges_from(edges, weight="cost")
+    table = pd.DataFrame(edges, columns=["state", "next_state", "cost"])
+    table = table.assign(action=table["next_state"], probability=1)
+    to = np.tile(np.eye(3), (3, 1, 1))
+    costs = np.array([[9, 1, 5], [9, 9, 1], [2, 3, 0]])
+    options = {"terminal": ["c"], "discount": 1}
+    models = [
+        lpmdp.from_networkx(graph, **options),
+        lpmdp.from_frame(table, **options),
+        lpmdp.from_arrays(to, costs=costs, states="abc", **options),
+        lpmdp.from_arrays(to, costs=to * costs[..., None], states="abc", **options),
+    ]
+    for mdp in models:
+        assert lpmdp.solve(mdp).values.tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 1, 2)])
+def test_a_row_of_zeros_is_refused_naming_terminal(shape):
+    rows, costs = [[[0, 1]], [[0, 0]]], np.zeros(shape)
+    with pytest.raises(ModelError, match="state 1, action 0 sum to 0.*terminal="):
+        lpmdp.from_arrays(rows, costs=costs, discount=1)
+    assert lpmdp.from_arrays(rows, costs=costs, discount=1, terminal=[1]).ending.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

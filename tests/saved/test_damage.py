@@ -70,7 +70,7 @@ def test_the_checksum_of_a_large_array_comes_before_its_header(path):
         lpmdp.load(path)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize(
     ("part", "value", "message"),
     [
@@ -87,7 +87,7 @@ def test_the_checksum_of_a_large_array_comes_before_its_header(path):
     ],
 )
 def test_an_edit_meets_the_builders_checks(path, version, part, value, message):
-    document, arrays = unpacked(path if version == 2 else FIXTURES / "v1/model.lpmdp")
+    document, arrays = unpacked(path if version == 3 else FIXTURES / f"v{version}/model.lpmdp")
     entry = next(entry for entry in document["objects"] if part in entry)
     if callable(value):
         arrays[entry[part]["array"]] = value(arrays[entry[part]["array"]])
