@@ -1,6 +1,6 @@
 """Independent jobs through joblib, with seeds that do not depend on the workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -21,14 +21,32 @@ def spawned(entropy: list[int], number: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(number,)))
 
 
+def check_jobs(n_jobs: object) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
+        raise ModelError(f"n_jobs is {n_jobs!r}; give a number of workers, or -1 for all cores.")
+
+
+def as_they_finish(jobs: Iterable[Callable[[], _Result]], n_jobs: int) -> Iterator[_Result]:
+    """Results in any order. Jobs are taken only a little ahead of the workers."""
+    import joblib
+
+    backend, _ = joblib.parallel.get_active_backend()
+    parallel = joblib.Parallel(
+        n_jobs=n_jobs,
+        return_as="generator_unordered" if backend.supports_return_generator else "list",
+        batch_size=1,
+        max_nbytes=None,
+    )
+    return iter(parallel(joblib.delayed(job)() for job in jobs))
+
+
 def run_jobs(
     jobs: Sequence[Callable[[], _Result]], n_jobs: int | None, progress: bool | None
 ) -> list[_Result]:
     """Results in order. By default all local cores work, unless joblib is configured otherwise."""
     import joblib
 
-    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
-        raise ModelError(f"n_jobs is {n_jobs!r}; give a number of workers, or -1 for all cores.")
+    check_jobs(n_jobs)
     backend, configured = joblib.parallel.get_active_backend()
     parallel = joblib.Parallel(
         n_jobs=1 if len(jobs) == 1 else n_jobs or configured or -1,

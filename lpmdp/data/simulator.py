@@ -1,16 +1,18 @@
 """Experience drawn from a model."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lpmdp._base.arrays import Bools, Floats, Ints
+from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp._base.errors import ModelError, Option
 from lpmdp._base.jit import Indices, kernel, unsigned
 from lpmdp.data.experience import Arrivals, Batch
-from lpmdp.data.observations import LARGEST_VALUE, out_of_range
-from lpmdp.data.samplers import Rescue, Sampler, ask
+from lpmdp.data.observations import LARGEST_VALUE, as_values, checked_costs, out_of_range
+from lpmdp.data.samplers import Piece, Sampler, call
 from lpmdp.data.source import Ledger, Step
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.mdp import MDP, outcomes_of, signed
@@ -19,6 +21,9 @@ from lpmdp.model.outcomes import ENDS, Outcomes
 # Without restarts, a walk that never ends would stay where the current policy leads it.
 RESTART_CHANCE = 0.02
 _LEAST_CUT_CHANCE = 0.001
+
+# If a sampler fails, this is given the costs of its batch, with NaN for each that did not come.
+Rescue: TypeAlias = Callable[[Floats], None]
 
 
 class _World(NamedTuple):
@@ -104,6 +109,7 @@ class Simulator:
         rng: np.random.Generator,
         *,
         sampler: Sampler | None = None,
+        n_jobs: int | None = None,
         ledger: Ledger | None = None,
         dynamics: Dynamics | None = None,
         restarts: Floats | None = None,
@@ -115,9 +121,11 @@ class Simulator:
         self.space = mdp.space
         self.ledger = ledger or Ledger(mdp.sense, None, keeps_steps=False)
         self.state = ENDS
+        self.walked: Ints = np.zeros(0, dtype=np.int64)  # the last walk's outcomes, by position
         self._mdp = mdp
         self._rng = rng
         self._sampler = sampler
+        self._n_jobs = n_jobs
         self._law = mdp.law
         self._dynamics = dynamics or mdp.dynamics
         self._has_terminal = bool(self._dynamics.terminal.any())
@@ -178,14 +186,16 @@ class Simulator:
         if self._sampler is None and self._law.outcomes is not None:
             outcomes = self._law.outcomes.draw(pairs, self._rng)
 
-        def keep(costs: Floats) -> None:
-            self.ledger.add_draws(pairs[: len(costs)], costs)
+        costs = self._costs(pairs, outcomes, partial(self._rescue_draws, pairs))
+        self.ledger.add_draws(pairs, costs)
+        return Batch(pairs, signed(self._mdp, costs), partial(self.arrivals, pairs, outcomes))
 
-        costs = self._costs(pairs, outcomes, keep)
-        keep(costs)
-        return Batch(pairs, signed(self._mdp, costs), partial(self._arrivals, pairs, outcomes))
+    def _rescue_draws(self, pairs: Ints, costs: Floats) -> None:
+        came = ~np.isnan(costs)
+        self.ledger.add_draws(pairs[came], costs[came])
 
-    def _arrivals(self, pairs: Ints, outcomes: Ints | None) -> Arrivals:
+    def arrivals(self, pairs: Ints, outcomes: Ints | None = None) -> Arrivals:
+        """Where independent steps led. Their outcomes are drawn now, unless they have been."""
         if outcomes is None:
             outcomes = self._outcomes.draw(pairs, self._rng)
         next_states = self._outcomes.next_state[outcomes].astype(np.int64)
@@ -202,6 +212,7 @@ class Simulator:
             self.ledger.cut_episode()
         _walk(self._world, policy, uniforms, place, pairs, outcomes, arrivals)
         self.state, self._age = place.tolist()
+        self.walked = outcomes
 
         def keep(costs: Floats) -> Batch:
             done = slice(len(costs))
@@ -210,7 +221,12 @@ class Simulator:
             self.ledger.add_walk(batch)
             return batch
 
-        return keep(self._costs(pairs, outcomes, keep))
+        def rescue(costs: Floats) -> None:
+            whole = first(np.isnan(np.append(costs, np.nan)))  # the walk is known up to here
+            keep(costs[:whole])
+            self._rescue_draws(pairs[whole:], costs[whole:])
+
+        return keep(self._costs(pairs, outcomes, rescue))
 
     def reset(self) -> int:
         self.ledger.cut_episode()
@@ -252,9 +268,9 @@ class Simulator:
             costs = dynamics.terminal_costs[states]
         live = np.flatnonzero(~ended)
 
-        def rescue_live(finished: Floats) -> None:
-            costs[live[: len(finished)]] = finished
-            rescue(costs[: live[len(finished) - 1] + 1 if len(finished) else 0])
+        def rescue_live(came: Floats) -> None:
+            costs[live] = came
+            rescue(costs)
 
         if len(live):
             drawn = None if outcomes is None else outcomes[live]
@@ -263,8 +279,31 @@ class Simulator:
 
     def _sampled(self, pairs: Ints, outcomes: Ints | None, rescue: Rescue) -> Floats:
         if self._sampler is not None:
-            return ask(self._sampler, self._mdp, pairs, self._rng, rescue)
+            return self._asked(self._sampler, pairs, rescue)
         means = self._means
         if self._law.outcomes is None:
             return self._law.with_noise(means[pairs], self._rng)
         return self._law.with_noise(self._law.outcomes.cost[outcomes], self._rng)
+
+    def _asked(self, sampler: Sampler, pairs: Ints, rescue: Rescue) -> Floats:
+        space = self.space
+        states = space.state_labels.take(space.pair_states[pairs])
+        actions = space.action_labels.take(space.pair_actions[pairs])
+        costs = np.full(len(pairs), np.nan)
+        pieces: list[Piece] = []
+        try:
+            pieces.extend(call(sampler, states, actions, self._rng, self._n_jobs))
+            for places, values, error in sorted(pieces, key=lambda piece: piece.places.start):
+                if error is not None:
+                    raise error
+                source = "The sampler's result"
+                costs[places] = checked_costs(self._mdp, pairs[places], values, source)
+        except BaseException:
+            for places, values, _ in pieces:
+                with suppress(ModelError):
+                    numbers = as_values("values", values)
+                    if numbers.shape == costs[places].shape:
+                        costs[places] = signed(self._mdp, numbers)
+            rescue(np.where(np.abs(costs) <= LARGEST_VALUE, costs, np.nan))
+            raise
+        return costs

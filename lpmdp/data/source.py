@@ -2,16 +2,22 @@
 
 from array import array
 from typing import Protocol, TypeAlias
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.errors import ModelError, Option
+from lpmdp._base.tolerances import EPSILON
 from lpmdp.data.experience import Batch, Experience
 from lpmdp.data.observations import LARGEST_VALUE, Observations, out_of_range, record, record_one
 from lpmdp.model.mdp import Sense, signed
 from lpmdp.model.space import Space
 
 _ENOUGH_TO_JUDGE = 100  # samples; a few tiny values may come before ordinary ones
+
+# A tally keeps no steps, so only this can tell that it holds an experience among other samples.
+_tallied_in: WeakKeyDictionary[Experience, WeakSet[Observations]] = WeakKeyDictionary()
 
 
 class Ledger:
@@ -100,6 +106,38 @@ class Ledger:
             terminated=np.array(self._terminated[steps]).astype(bool),
             truncated=np.array(self._truncated[steps]).astype(bool),
         )
+
+
+def note_tallied(experience: Experience, observations: Observations) -> None:
+    _tallied_in.setdefault(experience, WeakSet()).add(observations)
+
+
+def tally_steps(observations: Observations, experience: Experience, steps: Batch) -> None:
+    """See that the observations hold each of an experience's `steps`, and only once."""
+    if observations in _tallied_in.get(experience, ()):
+        return
+    mdp = observations.mdp
+    costs = signed(mdp, steps.values)
+    held = int(observations.count.sum())
+    opening = Observations(mdp)
+    record(opening, steps.pairs[:held], costs[:held])
+    near = EPSILON * held * np.abs(costs).max(initial=0.0)
+    is_opening = np.array_equal(opening.count, observations.count) and np.allclose(
+        opening.mean, observations.mean, rtol=0, atol=near, equal_nan=True
+    )
+    if not is_opening:
+        raise ModelError(
+            "The observations may or may not hold the steps of this experience, so its samples "
+            "could count twice or not at all. If they hold them, drop ",
+            Option("experience"),
+            f". If not, drop it after observations.add(steps.state, steps.action, "
+            f"steps.{experience.sense}), where steps = experience.to_frame(). For a learner that "
+            f"ignores the model's probabilities, drop ",
+            Option("observations"),
+            " instead.",
+        )
+    record(observations, steps.pairs[held:], costs[held:])
+    note_tallied(experience, observations)
 
 
 Step: TypeAlias = tuple[int, float, bool, bool]  # next state, value, terminated, truncated

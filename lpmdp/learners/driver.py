@@ -1,6 +1,5 @@
 """The one loop that drives every learner."""
 
-from collections.abc import Mapping
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -10,16 +9,18 @@ from lpmdp._base.arrays import first
 from lpmdp._base.display import progress_bar
 from lpmdp._base.errors import ModelError, warn
 from lpmdp.data.experience import Experience
-from lpmdp.data.observations import unseen_pairs
+from lpmdp.data.observations import mean_costs, unseen_pairs
+from lpmdp.data.source import note_tallied
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.optimise import NoOptimum
+from lpmdp.exact.optimise import NoOptimum, exact_optimum
 from lpmdp.inference.certificate import Certificate
+from lpmdp.inference.estimates import Estimates, estimates_of
 from lpmdp.learners.history import Checkpoint, History, Learned, with_arrays
-from lpmdp.learners.protocol import Learner, Run, is_proposer, no_constraints, proposal, started
+from lpmdp.learners.protocol import Learner, Run, is_proposer, proposal, require_heeded, started
 from lpmdp.learners.task import Task
+from lpmdp.model.graph import hops_to
 from lpmdp.model.mdp import MDP
-from lpmdp.model.policy import Policy, as_policy, policy_of
-from lpmdp.model.space import NO_ACTION
+from lpmdp.model.policy import Policy, as_policy
 
 _Extra = TypeVar("_Extra")
 
@@ -31,29 +32,39 @@ def drive(
     learner: Learner, task: Task, mdp: MDP | None, checkpoints: int, progress: bool | None
 ) -> Learned:
     """Run a learner to the end of its task. `mdp` is the model with any costs that it has."""
-    ledger = task._ledger
     try:
         with progress_bar(task.samples, "samples", progress) as bar:
             run, points = _run(learner, task, checkpoints, bar)
-        ledger.check_scale()
+        task._ledger.check_scale()
+        return result_of(run, task, mdp, points)
     except BaseException as error:
-        _hand_over(error, _steps_taken(task))
+        _hand_over(error, task)
         raise
-    policy = points[-1].policy
-    if mdp is not None:
-        _warn_of_unseen_pairs(task)
-        _warn_if_endless(mdp, policy)
+
+
+def result_of(run: Run, task: Task, mdp: MDP | None, checkpoints: list[Checkpoint]) -> Learned:
+    """What a run has learned. The last of the checkpoints is of this moment."""
+    policy = checkpoints[-1].policy
+    observations = task._ledger.observations
+    belief = None
+    unseen = 0
+    if observations is not None:
+        policy = ending_policy(task, policy)
+        belief = _extra(run, "estimates", Estimates) or estimates_of(observations)
+        unseen = 0 if belief.pooled_by else _count_unseen(task)
     limits = with_arrays(mdp, task._constraints)
     return Learned(
         policy=policy,
-        samples=ledger.used,
-        history=History(mdp=mdp, checkpoints=tuple(points), constraints=limits),
-        observations=ledger.observations,
+        samples=task._ledger.used,
+        history=History(mdp=mdp, checkpoints=tuple(checkpoints), constraints=limits),
+        observations=observations,
         experience=_steps_taken(task),
         iterate=_extra(run, "iterate", np.ndarray),
         stochastic_policy=_extra(run, "stochastic_policy", Policy),
         certificate=_extra(run, "certificate", Certificate),
         q_values=_extra(run, "q_values", np.ndarray),
+        belief=belief,
+        guessed=unseen,
     )
 
 
@@ -81,13 +92,12 @@ def _run(learner: Learner, task: Task, most: int, bar: Any) -> tuple[Run, list[C
         due = [samples for samples in due if samples > ledger.used]
         paused = perf_counter()
         try:
-            checkpoints.append(_checkpoint(run, task, steps, began))
+            checkpoints.append(checkpoint_of(run, task, steps, perf_counter() - began))
         except NoOptimum:
             if done:  # earlier, rough estimates may well make a loop look as if it paid
                 raise
+        require_heeded(learner, run, task)
         began += perf_counter() - paused
-        if task._constraints and not task._has_shown_constraints:
-            raise no_constraints(learner)
     return run, checkpoints
 
 
@@ -98,14 +108,18 @@ def advance(run: Any, task: Task) -> bool:
     return bool(run.step())
 
 
-def _checkpoint(run: Run, task: Task, steps: int, began: float) -> Checkpoint:
+def checkpoint_of(run: Run, task: Task, steps: int, seconds: float) -> Checkpoint:
+    """The run at this moment, after it has worked for `seconds`."""
+    began = perf_counter()
+    source: Any = task._source
     given = run.policy()
-    policy = as_policy(task.mdp, given) if task.has_model else _with_no_model(task, given)
+    # With no model, only the environment's reading knows its observations and masks.
+    policy = as_policy(task.mdp, given) if task.has_model else source.reading.policy(given)
     is_small = task.space.n_pairs <= _LARGEST_KEPT_ITERATE
     return Checkpoint(
         samples=task._ledger.used,
         steps=steps,
-        seconds=perf_counter() - began,
+        seconds=seconds + perf_counter() - began,
         policy=policy,
         iterate=_extra(run, "iterate", np.ndarray) if is_small else None,
         details=dict(run.details()) if hasattr(run, "details") else {},
@@ -120,54 +134,65 @@ def _extra(run: Run, name: str, kind: type[_Extra]) -> _Extra | None:
     return extra if isinstance(extra, kind) else None
 
 
-def _with_no_model(task: Task, given: Any) -> Policy:
-    """The policy over the states met so far. In any other, it takes its commonest action."""
-    space = task.space
-    if isinstance(given, Mapping):
-        # A learner has no action for a state that it has only arrived in.
-        firsts = space.action_labels.take(space.pair_actions[space.first_pair[:-1]]).tolist()
-        given = dict(zip(task.space.states, firsts, strict=True)) | dict(given)
-    policy = as_policy(task.space, given)
-    actions = space.pair_actions[policy.choice]
-    commonest = np.bincount(actions[actions != NO_ACTION], minlength=1).argmax()
-    return policy_of(task, policy.choice, policy.mixed, int(commonest))
-
-
 def _steps_taken(task: Task) -> Experience | None:
-    if not task._ledger.keeps_steps:
-        return None
-    experience = task.experience
-    return experience if len(experience) else None
+    ledger = task._ledger
+    experience = task.experience if ledger.keeps_steps else None
+    if experience and ledger.observations is not None:
+        note_tallied(experience, ledger.observations)
+    return experience or None
 
 
-def _hand_over(error: BaseException, experience: Experience | None) -> None:
-    if experience is not None:
-        vars(error)["experience"] = experience
-        error.add_note(
-            f"The {len(experience):,} steps taken are kept in this exception's .experience, which "
-            f"in a notebook is sys.last_value.experience. Pass it as experience= to go on."
-        )
+def _hand_over(error: BaseException, task: Task) -> None:
+    """Leave all that was sampled on the exception."""
+    observations = task._ledger.observations
+    kept = {"experience": _steps_taken(task), "observations": observations}
+    for name, samples in kept.items():
+        if samples is not None:
+            vars(error)[name] = samples
+            if task._ledger.used:
+                error.add_note(
+                    f"{samples} is kept as this exception's .{name}, which in a notebook is "
+                    f"sys.last_value.{name}. Pass it as {name}= to go on."
+                )
 
 
-def _warn_of_unseen_pairs(task: Task) -> None:
+def _count_unseen(task: Task) -> int:
     unseen = unseen_pairs(task.observations)
     if len(unseen):
         names = task.space.name_pairs(unseen, 3)
         total = len(task.mdp.dynamics.live_pairs)
-        mend = "The environment may never reach them." if task.is_live else "Raise samples."
+        mend = "The environment may never reach them." if task.is_live else "Take more samples."
         warn(
             f"{len(unseen):,} of {total:,} pairs were never sampled ({names}), "
             f"so the policy rests on a guess there. {mend}"
         )
+    return len(unseen)
 
 
-def _warn_if_endless(mdp: MDP, policy: Policy) -> None:
+def ending_policy(task: Task, policy: Policy) -> Policy:
+    """The policy, unless it never ends. At discount 1 a loop can look as good as progress.
+
+    In the states that lead to such a loop, the best policy for the sample means takes over.
+    """
+    mdp = task.mdp
     if mdp.discount < 1:
-        return
-    chain = Chain(mdp.dynamics, policy.probabilities)
-    trapped = first((chain.classes >= 0) & chain.reached(mdp.start))
-    if trapped is not None:
-        warn(
-            f"The learned policy never ends once it is in state {mdp.states[trapped]!r}. At "
-            f"discount 1 a loop can look as good as progress; use a discount such as 0.99."
-        )
+        return policy
+    dynamics = mdp.dynamics
+    chain = Chain(dynamics, policy.probabilities)
+    looping = chain.classes >= 0
+    reached = chain.reached(mdp.start)
+    if not (looping & reached).any():
+        return policy
+    best = exact_optimum(mdp, mean_costs(task.observations, unseen=0.0))
+    # A closed set of states in which everything is free counts as an ending.
+    looping &= (Chain.of(dynamics, best.choice).classes < 0) | np.isinf(best.values)
+    trapped = first(looping & reached)
+    if trapped is None:
+        return policy
+    fault = f"The learner's policy never ends once it is in state {mdp.states[trapped]!r}."
+    if task._constraints or np.isinf(best.values[mdp.start > 0]).any():
+        raise ModelError(f"{fault} Use a discount below 1, such as 0.99.")
+    warn(f"{fault} On the way there, the result takes the best actions for the sample means.")
+    doomed = dynamics.spread(np.isfinite(hops_to(chain.matrix, looping)))
+    shares = np.where(doomed, dynamics.indicator(best.choice), policy.probabilities)
+    return Policy(mdp, probabilities=shares)

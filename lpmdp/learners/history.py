@@ -14,6 +14,7 @@ from lpmdp.data.observations import Observations
 from lpmdp.exact.evaluation import evaluate, from_start, occupancy, optimal_share, regret
 from lpmdp.exact.solve import solve
 from lpmdp.inference.certificate import Certificate
+from lpmdp.inference.estimates import Estimates, estimates_of
 from lpmdp.model.constraint import Constraint, usage_array
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy, PolicyResult, as_policy
@@ -46,7 +47,7 @@ class Checkpoint(PolicyResult, kind="checkpoint"):
 
 
 class History(Result, Sequence[Checkpoint], kind="history"):
-    """A run's checkpoints, spread evenly on a log scale. The last is the result.
+    """A run's checkpoints, spread evenly on a log scale. The last is where the run ended.
 
     Attributes
     ----------
@@ -171,6 +172,11 @@ class Learned(PolicyResult, kind="learned"):
         What `Adaptive` proved.
     q_values : ndarray
         The learner's estimate of what each of `policy.space.pairs` is worth.
+    belief : Estimates
+        What is known of a model's costs; `estimates` is its table.
+    guessed : int
+        How many of a model's pairs were never sampled, and have no estimate from like pairs either.
+        If there are any, the policy rests on a guess.
     """
 
     samples: int
@@ -181,6 +187,20 @@ class Learned(PolicyResult, kind="learned"):
     stochastic_policy: Policy | None = None
     certificate: Certificate | None = None
     q_values: ByPair | None = None
+    belief: Estimates | None = None
+    guessed: int = 0
+
+    @property
+    def estimates(self) -> "pd.DataFrame | None":
+        """A row a pair: its samples, their mean, the estimate of its cost, and that one's sd."""
+        if self.belief is not None:
+            return self.belief.to_frame()
+        return None if self.observations is None else estimates_of(self.observations).to_frame()
+
+    @property
+    def change(self) -> str:
+        """A sentence that says when the costs changed, or "" if no change was found."""
+        return "" if self.belief is None else self.belief.change
 
     def to_frame(self) -> "pd.DataFrame":
         """The policy's table, with how often each of its pairs was sampled.
@@ -197,8 +217,15 @@ class Learned(PolicyResult, kind="learned"):
             counts = np.bincount(self.experience.pairs, minlength=len(counts))
         return self.policy.to_frame().assign(samples=counts[pairs])
 
-    def __repr__(self) -> str:
-        return f"Learned({self.samples:,} samples, {self.certificate or self.policy})"
+    def _facts(self) -> dict[str, Any]:
+        guessed = {"pairs never sampled": self.guessed} if self.guessed else {}
+        return {"samples": self.samples, **guessed}
 
     def _note(self) -> str:
-        return repr(self.certificate) if self.certificate else ""
+        proof = repr(self.certificate) if self.certificate else ""
+        return f"{proof} {self.belief._note() if self.belief else ''}".strip()
+
+    def __repr__(self) -> str:
+        guessed = f"{self.guessed:,} pairs never sampled, " if self.guessed else ""
+        text = f"Learned({self.samples:,} samples, {guessed}{self.certificate or self.policy})"
+        return f"{text}\n{self.change}" if self.change else text

@@ -8,13 +8,15 @@ import numpy as np
 
 from lpmdp._base.arrays import Floats, Rng
 from lpmdp._base.errors import ModelError, Option, as_count, as_generator, as_number, check_choice
+from lpmdp._base.parallel import check_jobs
 from lpmdp.data.experience import Experience, check_experience, steps_in
-from lpmdp.data.observations import Observations, check_observations, record
+from lpmdp.data.observations import Observations, check_observations
 from lpmdp.data.samplers import Sampler
 from lpmdp.data.simulator import RESTART_CHANCE, Simulator
-from lpmdp.data.source import Ledger, Source
+from lpmdp.data.source import Ledger, Source, tally_steps
 from lpmdp.gym.live import Discovery, LiveEnvironment, ModelReading
 from lpmdp.gym.spaces import check_environment, is_environment
+from lpmdp.inference.features import Features, as_features
 from lpmdp.learners.actor_critic import ActorCritic
 from lpmdp.learners.adaptive import Adaptive
 from lpmdp.learners.driver import drive
@@ -28,15 +30,16 @@ from lpmdp.learners.protocol import Learner
 from lpmdp.learners.psgd import PSGD
 from lpmdp.learners.q_learning import QLearning
 from lpmdp.learners.sarsa import Sarsa
-from lpmdp.learners.task import Task
+from lpmdp.learners.task import MOST_SAMPLES, Task
 from lpmdp.learners.two_timescale import TwoTimescalePSGD
 from lpmdp.model.constraint import Constraint, as_constraints
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.mdp import MDP, check_model, signed
+from lpmdp.model.mdp import MDP, check_model
 
 DEFAULT_DISCOUNT = 0.99
 # Simulated steps can be had again, so a longer run keeps none, and its memory does not grow.
 MOST_KEPT_STEPS = 1_000_000
+_MOST_CHECKPOINTS = 1_000_000
 
 LEARNERS: dict[str, Callable[[], Learner]] = {
     "focused-psgd": FocusedPSGD,
@@ -63,15 +66,17 @@ def learn(
     env: Any = None,
     observations: Observations | None = None,
     experience: Experience | None = None,
+    features: Features = None,
     constraints: Iterable[Constraint] = (),
     checkpoints: int = 50,
     rng: Rng = None,
+    n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Learned:
     """Learn a policy from sampled costs or rewards. No learner sees the model's true means.
 
-    If the run fails or you press Ctrl-C, the steps taken so far are the exception's attribute
-    `experience`, and what was drawn is in the `observations` that you passed.
+    If the run fails or you press Ctrl-C, nothing is lost: the exception has the samples of a model
+    as its attribute `observations`, and any steps taken as `experience`.
 
     Parameters
     ----------
@@ -84,7 +89,7 @@ def learn(
         "q-learning" or "sarsa", which need no model; an options object such as `PSGD(step=...)`;
         or a `Learner` of your own.
     samples : int
-        The budget.
+        The budget, up to 10¹⁵.
     discount : float
         For an environment with no model; 0.99 by default. A model has its own.
     sampler : function
@@ -96,12 +101,18 @@ def learn(
         Earlier samples of a model's costs to build on. Each new sample is added to it.
     experience : Experience
         Earlier steps to build on, such as `learned.experience`. They cost none of the budget.
+    features : mapping or list of str
+        Known quantities that may foretell a pair's cost: {"name": a number for each pair}, or the
+        names of some of `mdp.measures`. For "focused-psgd" and `PlugIn(shrinkage=True)`.
     constraints : list of Constraint
         Limits on expected usage from `mdp.start`, as in `solve`. The policy is then randomised.
         For "focused-psgd", "psgd", "two-timescale" and "plug-in".
     checkpoints : int
         The most entries in the history.
     rng : seed or numpy.random.Generator
+    n_jobs : int
+        Run the sampler on this many of joblib's workers, or on all with -1. One seed gives one
+        result for any number from 1 up. By default it is called here, once for each batch.
     progress : bool
         By default a bar shows in a terminal or a notebook, once the work is slow.
 
@@ -126,17 +137,25 @@ def learn(
     if learner is None:
         learner = default_learner(can_draw=has_model and env is None)
     chosen = as_learner(learner)
-    most = as_count("checkpoints", checkpoints)
+    most = min(as_count("checkpoints", checkpoints), _MOST_CHECKPOINTS)
+    if as_count("samples", samples) > MOST_SAMPLES:
+        raise ModelError(
+            f"samples is {samples:.3g}; the limit is {MOST_SAMPLES:.0e}. For samples without end, "
+            f"use a Study."
+        )
+    check_jobs(n_jobs)
     task = make_task(
         mdp,
-        as_count("samples", samples),
+        int(samples),
         as_generator(rng),
         discount=discount,
         sampler=sampler,
         env=env,
         observations=observations,
         experience=experience,
+        features=features,
         constraints=as_constraints(constraints),
+        n_jobs=n_jobs,
     )
     return drive(chosen, task, mdp if has_model else None, most, progress)
 
@@ -170,19 +189,29 @@ def make_task(
     env: Any = None,
     observations: Observations | None = None,
     experience: Experience | None = None,
+    features: Features = None,
     constraints: tuple[Constraint, ...] = (),
+    n_jobs: int | None = None,
 ) -> Task:
     """The task of learning `problem`, which is a model or an environment."""
     if experience is not None:
         check_experience(experience)
+    if n_jobs not in (None, 1) and (env is not None or is_environment(problem)):
+        raise ModelError(
+            "A live environment takes its steps one by one, so workers cannot share them. Drop ",
+            Option("n_jobs"),
+            ".",
+        )
     if is_environment(problem):
         needs_model = {"sampler": sampler, "env": env, "observations": observations}
-        _refuse_without_model(needs_model | {"constraints": constraints or None})
+        _refuse_without_model(
+            needs_model | {"features": features, "constraints": constraints or None}
+        )
         discount = DEFAULT_DISCOUNT if discount is None else discount
         discount = as_number("discount", discount, 0, 1, "[]")
         return Task(_unknown_world(problem, experience, rng), None, samples, discount, rng)
 
-    _check_is_model(problem)
+    check_learnable(problem)
     if discount is not None and discount != problem.discount:
         raise ModelError(
             f"This model's own discount is {problem.discount}. Drop ",
@@ -191,13 +220,23 @@ def make_task(
         )
     blind = problem.without_costs()
     dynamics = blind.dynamics
-    if dynamics.terminal.all():
-        raise ModelError("Every state of this model is terminal, so there is nothing to learn.")
     keeps_steps = env is not None or experience is not None or samples <= MOST_KEPT_STEPS
+    known = as_features(problem, features)
     ledger = _ledger(blind, observations, experience, keeps_steps)
     live_states = np.where(dynamics.terminal, 0.0, 1.0)
-    source = source_of(problem, dynamics, ledger, rng, sampler, env, live_states, RESTART_CHANCE)
-    return Task(source, blind, samples, problem.discount, rng, constraints)
+    source = source_of(
+        problem, dynamics, ledger, rng, sampler, env, live_states, RESTART_CHANCE, n_jobs
+    )
+    return Task(
+        source,
+        blind,
+        samples,
+        problem.discount,
+        rng,
+        constraints=constraints,
+        features=known,
+        is_shared_out=sampler is not None and n_jobs is not None,
+    )
 
 
 def source_of(
@@ -209,6 +248,7 @@ def source_of(
     env: Any,
     restarts: Floats,
     restart_chance: float,
+    n_jobs: int | None = None,
 ) -> Source:
     """The environment if there is one, and else the model. `dynamics` says what is terminal."""
     if env is None:
@@ -216,6 +256,7 @@ def source_of(
             mdp,
             rng,
             sampler=sampler,
+            n_jobs=n_jobs,
             ledger=ledger,
             dynamics=dynamics,
             restarts=restarts,
@@ -229,13 +270,15 @@ def source_of(
     return LiveEnvironment(env, ModelReading(mdp, dynamics, env), rng, ledger)
 
 
-def _check_is_model(problem: object) -> None:
+def check_learnable(problem: Any) -> None:
     if isinstance(problem, str):
         raise ModelError(
             f"Expected a model or an environment, not the text {problem!r}. For an environment's "
             f"id, give gymnasium.make({problem!r}), or from_gymnasium({problem!r}) for its model."
         )
     check_model(problem)
+    if problem.without_costs().dynamics.terminal.all():
+        raise ModelError("Every state of this model is terminal, so there is nothing to learn.")
 
 
 def _refuse_without_model(options: dict[str, object]) -> None:
@@ -258,8 +301,7 @@ def _ledger(
         with _fitting("model"):
             earlier = steps_in(mdp.space, mdp.sense, experience)
         ledger.log(earlier)
-        if observations is None:  # if both are given, they tell of the same steps
-            record(tally, earlier.pairs, signed(mdp, earlier.values))
+        tally_steps(tally, experience, earlier)
     return ledger
 
 

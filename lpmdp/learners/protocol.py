@@ -1,17 +1,21 @@
 """What a learner must do."""
 
+from contextlib import suppress
 from typing import Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Ints
-from lpmdp._base.errors import ModelError
+from lpmdp._base.errors import ModelError, Option
 from lpmdp.data.experience import Batch
+from lpmdp.exact.optimise import NoOptimum
 from lpmdp.learners.task import Task, as_positions
 from lpmdp.model.policy import Policy, PolicyLike
 
 LARGEST_BATCH = 2**20  # so that memory does not grow with the budget
+_LEAST_SHARED_BATCH = 32
+_MOST_IDLE_PROPOSALS = 1_000_000
 
 
 class Proposer(Protocol):
@@ -103,21 +107,70 @@ def proposal(run: Proposer, task: Task, n: int) -> Ints:
     return pairs
 
 
+def new_trials(run: Proposer, task: Task, n: int) -> Ints:
+    """`n` pairs to sample, from as many proposals as it takes; fewer if the run wants no more."""
+    ledger = task._ledger
+    dynamics = task.mdp.dynamics
+    waiting = ledger.pending
+    ledger.pending = waiting + np.zeros(dynamics.n_pairs, dtype=np.int64)
+    chosen: list[Ints] = [np.zeros(0, dtype=np.int64)]
+    idle = 0
+    try:
+        while n and len(pairs := proposal(run, task, n)):
+            np.add.at(ledger.pending, pairs, 1)
+            # What a terminal state is worth is known, so nobody is sent to measure it.
+            chosen.append(pairs[~dynamics.terminal[dynamics.pair_states[pairs]]])
+            n -= len(chosen[-1])
+            idle = 0 if len(chosen[-1]) else idle + 1
+            if idle > _MOST_IDLE_PROPOSALS:
+                raise ModelError(
+                    f"{type(run).__name__}.propose names only the pairs of terminal states, which "
+                    f"need no samples. Propose others, or none."
+                )
+    finally:
+        ledger.pending = waiting
+    return np.concatenate(chosen)
+
+
 def batch_size(task: Task, given: int | None = None) -> int:
     """By default a thousand batches; down to 200 on large models, where each update is dear."""
     if given:
         return int(given)
     batches = int(np.clip(70_000 / np.sqrt(task.space.n_pairs), 200, 1000))
-    return min(-(-task.samples // batches), LARGEST_BATCH)
+    # Workers would stand idle on a tiny batch.
+    least = min(_LEAST_SHARED_BATCH, task.samples // 10) if task._is_shared_out else 1
+    return int(np.clip(-(-task.samples // batches), least, LARGEST_BATCH))
 
 
 def refuse_constraints(task: Task, learner: object) -> None:
     """For a learner that cannot keep constraints to call first, before any sample is spent."""
     if task.constraints:
-        raise no_constraints(learner)
+        raise _no_constraints(learner)
 
 
-def no_constraints(learner: object) -> ModelError:
+def require_heeded(learner: Learner, run: Run, task: Task) -> None:
+    """Refuse a run that has still not read the constraints or features, once it gives a policy."""
+
+    def unread() -> Exception | None:
+        if task._constraints and not task._has_shown_constraints:
+            return _no_constraints(learner)
+        if task._features and not task._has_shown_features:
+            return ModelError(
+                f"{type(learner).__name__} makes no use of features. Drop ",
+                Option("features"),
+                ", or use 'focused-psgd', PlugIn(shrinkage=True) or a learner that reads "
+                "task.features.",
+            )
+        return None
+
+    if unread():
+        with suppress(NoOptimum):
+            run.policy()
+    if error := unread():
+        raise error
+
+
+def _no_constraints(learner: object) -> ModelError:
     return ModelError(
         f"{type(learner).__name__} cannot keep to constraints; use 'focused-psgd', 'psgd', "
         f"'two-timescale' or 'plug-in', or a learner that reads task.constraints."

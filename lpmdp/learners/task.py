@@ -13,8 +13,8 @@ from lpmdp._base.tolerances import EPSILON
 from lpmdp.data.experience import Batch, Experience
 from lpmdp.data.observations import Observations
 from lpmdp.data.source import Source
-from lpmdp.gym.spaces import label_of
 from lpmdp.model.constraint import Constraint
+from lpmdp.model.domains import label_of
 from lpmdp.model.mdp import MDP, Sense
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, as_policy
@@ -44,8 +44,6 @@ class Task:
         Whether `mdp` and `observations` are at hand.
     rng : numpy.random.Generator
         The only randomness that a learner may use.
-    features : mapping
-        What the user gave as `features=`: by name, a number for each of `space.pairs`.
     memory : mapping
         In a `Study` that was reopened, what the run's `memory()` last gave. Otherwise it is empty.
 
@@ -71,9 +69,11 @@ class Task:
         samples: int | None,
         discount: float,
         rng: np.random.Generator,
+        *,
         constraints: tuple[Constraint, ...] = (),
         features: Mapping[str, Floats] | None = None,
         memory: Mapping[str, Any] | None = None,
+        is_shared_out: bool = False,
     ):
         self.samples = MOST_SAMPLES if samples is None else samples
         self.has_budget = samples is not None
@@ -82,13 +82,15 @@ class Task:
         self.is_live = source.is_live
         self.has_model = mdp is not None
         self.rng = rng
-        self.features = dict(features or {})
         self.memory = dict(memory or {})
         self._source = source
         self._ledger = source.ledger
         self._mdp = mdp
         self._constraints = constraints
+        self._features = dict(features or {})
         self._has_shown_constraints = False
+        self._has_shown_features = False
+        self._is_shared_out = is_shared_out  # whether workers may share each batch
         self._choices: dict[int, dict[Any, int]] = {}  # each state's pairs, by action label
 
     @property
@@ -112,6 +114,12 @@ class Task:
         """The limits that the policy must keep. `learn` refuses a learner that never reads them."""
         self._has_shown_constraints = True
         return self._constraints
+
+    @property
+    def features(self) -> dict[str, Floats]:
+        """Each of the user's features, by pair. `learn` refuses a learner that never reads them."""
+        self._has_shown_features = True
+        return self._features
 
     @property
     def observations(self) -> Observations:

@@ -71,12 +71,17 @@ def test_finished_batches_survive_a_failure(error):
         ({"sampler": lambda s, a, rng: 1.0}, "per_sample"),
         ({"sampler": lambda s, a, rng: s[1:]}, "give one cost for each"),
         ({"mdp": BLIND}, "Give sampler="),
-        ({"mdp": lpmdp.envs.gambler()}, "every policy ends"),
+        ({"mdp": RING.replace(discount=1)}, "no policy ends"),
         ({"learner": "qlearning"}, "Did you mean 'q-learning'"),
         ({"learner": PSGD}, "such as PSGD"),
         ({"learner": PSGD(sampling=[1, 1, 1, 0, 1, 1])}, "state 2, action 'clockwise'"),
         ({"learner": PSGD(step=lambda t: -1)}, "step at t=0"),
         ({"samples": 0}, "at least 1"),
+        ({"samples": 10**20}, "the limit is 1e\\+15"),
+        ({"n_jobs": 0}, "n_jobs is 0"),
+        ({"n_jobs": 2, "env": lpmdp.to_gymnasium(RING)}, "Drop n_jobs="),
+        ({"learner": "psgd", "features": {"size": np.arange(6)}}, "makes no use of features"),
+        ({"mdp": lpmdp.to_gymnasium(RING), "features": ["size"]}, "features= needs a model"),
         ({"observations": lpmdp.Observations(lpmdp.envs.forest())}, "other pairs"),
         ({"learner": "psgd", "env": lpmdp.to_gymnasium(RING)}, "independent pairs"),
         (
@@ -97,7 +102,19 @@ def test_bad_input(options, message):
 @pytest.mark.parametrize("samples", [1, 4])
 def test_a_tiny_budget_warns(learner, samples):
     with pytest.warns(UserWarning, match="never sampled"):
-        assert lpmdp.learn(RING, learner, samples=samples, rng=0).samples == samples
+        learned = lpmdp.learn(RING, learner, samples=samples, rng=0)
+    assert learned.samples == samples
+    assert learned.guessed == np.count_nonzero(learned.observations.count == 0)
+    assert f"{learned.guessed} pairs never sampled" in repr(learned)
+
+
+@pytest.mark.parametrize("learner", ["psgd", "q-learning"])
+def test_the_estimates_are_those_of_the_moment_when_the_run_ended(learner):
+    learned = lpmdp.learn(RING, learner, samples=600, rng=0)
+    counts, means = learned.observations.count, learned.observations.mean
+    lpmdp.learn(RING, samples=600, observations=learned.observations, rng=1)
+    assert learned.estimates["samples"].tolist() == counts.tolist()
+    assert learned.estimates["estimate"].tolist() == means.tolist()
 
 
 def test_one_importance_step_worked_by_hand():
@@ -192,11 +209,19 @@ def test_learning_under_a_constraint(learner, mdp, action, samples):
     assert abs(got - best) <= 0.01 * abs(worst - best)
 
 
-def test_a_policy_that_never_ends_gets_a_warning():
+def test_a_policy_that_never_ends_is_led_to_an_ending():
     outcomes = {"wait": [(1, "here", 0)], "leave": [(1, None, 1)]}
     mdp = lpmdp.from_function("here", lambda s: outcomes, lambda s, a: outcomes[a], discount=1)
     with pytest.warns(UserWarning, match="never ends once it is in state 'here'"):
-        lpmdp.learn(mdp, "q-learning", samples=2000, rng=0)
+        learned = lpmdp.learn(mdp, "q-learning", samples=2000, rng=0)
+    assert (learned.history[-1].policy("here"), learned.policy("here")) == ("wait", "leave")
+
+
+def test_a_free_closed_loop_counts_as_an_ending():
+    rows = np.zeros((2, 2, 2))
+    rows[:, :, 1] = 1
+    mdp = lpmdp.from_arrays(rows, costs=[[2, 1], [0, 0]], discount=1, start=0)
+    assert lpmdp.learn(mdp, "q-learning", samples=2000, rng=0).policy(0) == 1
 
 
 @pytest.mark.parametrize("rng", [-1, 0.5, "seed"])
