@@ -6,6 +6,7 @@ from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
+from lpmdp.exact.dense import dense_policy_iteration, is_small
 from lpmdp.exact.ordered import FEW_SWEEPS, Effort
 from lpmdp.exact.policy_iteration import policy_iteration
 from lpmdp.exact.proof import proved_optimum, swept_errors
@@ -23,6 +24,10 @@ _MOST_QUICK_ROUNDS = 25  # with more, news is crossing the model one step a roun
 
 def discounted_stages(run: Run, values: Floats, handover: float) -> None:
     """Go on until the run is over. The last stage, policy iteration, stops at `handover` too."""
+    if is_small(run.dynamics):
+        dense_policy_iteration(run, values)
+        return
+
     # Plain sweeps go on until they have cost as much as setting up anything cleverer.
     values = value_iteration(run, values, most=_SET_UP // (run.bellman.work + _CALL))
     if not run.is_over:
@@ -82,7 +87,7 @@ class RelaxedRounds:
         choice = run.sweep.choice
         changed = len(choice)
         if self._relaxation is None:
-            self._relaxation = Relaxation(bellman.rows, bellman.room, bellman.discount, choice)
+            self._relaxation = Relaxation(bellman.rows, bellman.room, run.dynamics.discount, choice)
         else:
             changed = int(np.count_nonzero(choice != self._evaluated))
             self._relaxation.choose(choice, changed)

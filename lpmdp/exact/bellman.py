@@ -137,25 +137,14 @@ class Estimate(NamedTuple):
         return np.full(len(self.values), self.bound) if self.errors is None else self.errors
 
 
-class _Shares:
-    """Runs a kernel on ranges of states, a thread to each, and merges their summaries.
+def _arrays(dynamics: Dynamics) -> tuple[Rows, Indices, int]:
+    rows = rows_of(dynamics.transitions)
+    return rows, unsigned(dynamics.first_pair), int((rows.start[1:] - rows.start[:-1]).max())
 
-    The buffers are made once: on a small model, making them takes a good part of a sweep's time.
-    """
 
-    def __init__(self, cuts: list[int]):
-        self._summaries = np.zeros((len(cuts) - 1, 3))
-        self._parts = list(zip(cuts, cuts[1:], self._summaries, strict=False))
-
-    def run(self, sweep: Callable[..., None], *shared: object) -> list[float]:
-        """The least change, the greatest change and, if the kernel gives it, the largest value."""
-        if len(self._parts) == 1:
-            begin, end, summary = self._parts[0]
-            sweep(*shared, begin, end, summary)
-            return cast(list[float], summary.tolist())
-        in_parallel(sweep, shared, self._parts)
-        lows, highs, sizes = self._summaries.T.tolist()
-        return [min(lows), max(highs), max(sizes)]
+def arrays_of(dynamics: Dynamics) -> tuple[Rows, Indices, int]:
+    """The rows and each state's first pair, as kernels take them, and the longest row's length."""
+    return dynamics.kept(_arrays)
 
 
 class Bellman:
@@ -165,34 +154,35 @@ class Bellman:
         self._widest_tie = widest_tie
         self.dynamics = dynamics
         self.costs = costs
-        self.discount = dynamics.discount
-        self.rows = rows_of(dynamics.transitions)
-        self._first_pair = unsigned(dynamics.first_pair)
-        self.work = len(self.rows.value) + dynamics.n_pairs
-        self._whole = _Shares([0, dynamics.n_states])
-        self._full_shares = self._shares(self.work)
-        self._policy_shares = self._shares(self.work * dynamics.n_states // dynamics.n_pairs)
-        self._lengths = self.rows.start[1:] - self.rows.start[:-1]
-        self._terms = int(self._lengths.max())
+        self.rows, self._first_pair, self._terms = arrays_of(dynamics)
+        self.work = len(self.rows.value) + len(costs)
         self._tie = 0.0
+        self._summary = np.zeros(3)
 
-    def _shares(self, work: int) -> _Shares:
-        """Split the states so that each thread has an equal share of the transitions."""
+    def _sweep(self, sweep: Callable[..., None], work: int, *shared: object) -> list[float]:
+        """The least change, the greatest change and, if the kernel gives it, the largest value."""
+        states = len(self._first_pair) - 1
         if work < 2 * _WORK_PER_THREAD:
-            return self._whole
+            sweep(*shared, 0, states, self._summary)
+            return cast(list[float], self._summary.tolist())
+        # Each thread takes a range of states with an equal share of the transitions.
         parts = min(thread_count(), work // _WORK_PER_THREAD)
-        done = self.rows.start[self._first_pair]
-        inner = np.searchsorted(done, done[-1] / parts * np.arange(1, parts))
-        return _Shares([0, *inner.tolist(), self.dynamics.n_states])
+        entries = (np.arange(1, parts) * (len(self.rows.value) / parts)).astype(np.uint32)
+        pairs = np.searchsorted(self.rows.start, entries).astype(np.uint32)
+        cuts = [0, *np.searchsorted(self._first_pair, pairs).tolist(), states]
+        summaries = np.zeros((parts, 3))
+        in_parallel(sweep, shared, list(zip(cuts, cuts[1:], summaries, strict=False)))
+        lows, highs, sizes = summaries.T.tolist()
+        return [min(lows), max(highs), max(sizes)]
 
     def improve(self, values: Floats) -> Sweep:
         """One sweep over all the actions."""
         updated = np.empty(len(values))
         choice = np.empty(len(values), dtype=np.uint32)
         # A first sweep from zero has no need to read the transitions.
-        discount = self.dynamics.discount if self._tie or values.any() else 0.0
+        discount = self.dynamics.discount if self._tie or np.count_nonzero(values) else 0.0
         model = self.rows, self._first_pair, self.costs, discount, self._tie
-        low, high, largest = self._full_shares.run(_improve, *model, values, updated, choice)
+        low, high, largest = self._sweep(_improve, self.work, *model, values, updated, choice)
         size = largest + max(-low, high)
         self._tie = min(2 * EPSILON * size, self._widest_tie)
         rounding = (self._terms + 4) * EPSILON * size
@@ -201,9 +191,10 @@ class Bellman:
     @cached_property
     def room(self) -> Ints:
         """The length of each state's longest row."""
-        if self._lengths.min() == self._terms:
+        if self._terms * len(self.costs) == len(self.rows.value):
             return np.full(self.dynamics.n_states, self._terms)
-        longest: Ints = np.maximum.reduceat(self._lengths, self.dynamics.first_pair[:-1])
+        lengths = np.diff(self.rows.start)
+        longest: Ints = np.maximum.reduceat(lengths, self.dynamics.first_pair[:-1])
         return longest
 
     @cached_property
@@ -219,28 +210,33 @@ class Bellman:
         """One sweep with the actions fixed, and the spread of the change that it made."""
         updated = np.empty(len(values))
         model = self.rows, self.costs, self.dynamics.discount, self._packed, unsigned(choice)
-        low, high, _ = self._policy_shares.run(_follow, *model, values, updated)
-        return updated, self.spread(low, high)
+        work = self.work * len(values) // len(self.costs)
+        low, high, _ = self._sweep(_follow, work, *model, values, updated)
+        return updated, spread(self.dynamics, low, high)
 
-    def spread(self, low: float, high: float) -> float:
-        """The part of a change that bounds the error.
 
-        If no row ends, a change common to all states can be summed in closed form, and only the
-        differences between states count. They shrink at the rate of mixing, not of the discount.
-        """
-        return max(-low, high) if self.dynamics.can_end else (high - low) / 2
+def spread(dynamics: Dynamics, low: float, high: float) -> float:
+    """The part of a change that bounds the error.
 
-    def _shift(self, sweep: Sweep) -> float:
-        """MacQueen's bounds: the optimum lies between Tv + β/(1-β) low and Tv + β/(1-β) high."""
-        ahead = self.discount / (1 - self.discount)
-        return 0.0 if self.dynamics.can_end else ahead * (sweep.low + sweep.high) / 2
+    If no row ends, a change common to all states can be summed in closed form, and only the
+    differences between states count. They shrink at the rate of mixing, not of the discount.
+    """
+    return max(-low, high) if dynamics.can_end else (high - low) / 2
 
-    def bound(self, sweep: Sweep) -> tuple[float, float]:
-        """The error of `estimate`, and the part of it that rounding accounts for."""
-        ahead = self.discount / (1 - self.discount)
-        floor = (sweep.rounding + 2 * EPSILON * abs(self._shift(sweep))) / (1 - self.discount)
-        return ahead * self.spread(sweep.low, sweep.high) + floor, floor
 
-    def estimate(self, sweep: Sweep) -> Estimate:
-        """The middle of MacQueen's bounds. It needs a discount below 1."""
-        return Estimate(sweep.values + self._shift(sweep), sweep.choice, self.bound(sweep)[0])
+def bounds(dynamics: Dynamics, sweep: Sweep) -> tuple[float, float, float]:
+    """MacQueen's bounds: the optimum lies between Tv + β/(1-β) low and Tv + β/(1-β) high.
+
+    Returns the shift from Tv to their middle, the error there, and rounding's part in that error.
+    """
+    discount = dynamics.discount
+    ahead = discount / (1 - discount)
+    shift = 0.0 if dynamics.can_end else ahead * (sweep.low + sweep.high) / 2
+    floor = (sweep.rounding + 2 * EPSILON * abs(shift)) / (1 - discount)
+    return shift, ahead * spread(dynamics, sweep.low, sweep.high) + floor, floor
+
+
+def estimate(dynamics: Dynamics, sweep: Sweep) -> Estimate:
+    """The answer that a sweep gives, if the discount is below 1."""
+    shift, bound, _ = bounds(dynamics, sweep)
+    return Estimate(sweep.values + shift, sweep.choice, bound)

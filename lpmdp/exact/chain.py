@@ -9,6 +9,7 @@ from scipy import sparse
 
 from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
 from lpmdp._base.tolerances import is_zero
+from lpmdp.exact.dense import MOST_TO_EVALUATE, DenseSystem
 from lpmdp.exact.long_run import LongRun
 from lpmdp.exact.system import ChainSystem
 from lpmdp.linalg.elimination import Pattern, pattern_of
@@ -94,8 +95,13 @@ class Chain:
         return self._dynamics.discount < 1 or bool(self.classes.max() < 0)
 
     @cached_property
-    def system(self) -> ChainSystem:
+    def system(self) -> ChainSystem | DenseSystem:
         """I - βP. At discount 1, the chain stops where it enters a closed class."""
+        if self._dynamics.n_states <= MOST_TO_EVALUATE:
+            moving = (
+                np.ones(self._dynamics.n_states) if self.is_finite else 1.0 * (self.classes < 0)
+            )
+            return DenseSystem(self._dynamics, self._by_pair(moving))
         discount = self._dynamics.discount
         leak = 1 - discount + discount * self._ending
         shared = partial(shared_pattern, self._dynamics, self.matrix.nnz)

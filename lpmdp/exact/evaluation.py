@@ -295,4 +295,4 @@ def tied_pairs(dynamics: Dynamics, costs: Floats, values: Floats, slack: float |
 def from_start(mdp: MDP, values: Floats) -> float:
     """The mean under `mdp.start`, to which infinite values of other states make no difference."""
     starts = mdp.start > 0
-    return float(np.sum(mdp.start[starts] * values[starts]))
+    return float((mdp.start[starts] * values[starts]).sum())

@@ -7,7 +7,7 @@ import numpy as np
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.errors import ModelError
 from lpmdp.exact.automatic import discounted_stages, undiscounted_stages
-from lpmdp.exact.bellman import Estimate, Sweep
+from lpmdp.exact.bellman import Estimate, Sweep, estimate
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.policy_iteration import EndlessGain, policy_iteration
 from lpmdp.exact.proof import proved_optimum
@@ -24,6 +24,7 @@ from lpmdp.model.graph import (
     endless_pairs,
     is_bounded,
     reachable_pairs,
+    remembered,
     require_live_start,
 )
 from lpmdp.model.mdp import MDP
@@ -55,7 +56,7 @@ class Search:
         """`guess` is the values of a like problem. Dead ends get an infinite value."""
         settings = (self.target, self.cap, self.acceptable, self.iterates)
         if self.dynamics.discount < 1:
-            run = Run(Graph(self.dynamics), self.costs, *settings)
+            run = Run(remembered(Graph, self.dynamics), self.costs, *settings)
             found = _discounted(run, method, guess, self.handover)
             self.iterations = run.iterations
             return found
@@ -86,7 +87,7 @@ def _discounted(run: Run, method: str, guess: Floats | None, handover: float) ->
             policy_iteration(run, Chain.of(dynamics, dynamics.argmin(run.costs)), run.stops_at)
         else:
             _sweep(run, method, values)
-        found = run.bellman.estimate(run.sweep)
+        found = estimate(dynamics, run.sweep)
     if run.left <= 0 or run.accepts(found.bound):
         return found
     proved = proved_optimum(run, found.choice, counted=False)
@@ -147,7 +148,7 @@ def _linear_program(run: Run) -> Estimate:
     if dynamics.discount == 1:
         return proved_optimum(finish, run.graph.ending_choice(dynamics.indicator(choice) > 0))
     policy_iteration(finish, Chain.of(dynamics, choice), finish.stops_at)
-    return finish.bellman.estimate(finish.sweep)
+    return estimate(dynamics, finish.sweep)
 
 
 def _unfinished_bound(dynamics: Dynamics, sweep: Sweep) -> float:

@@ -9,7 +9,7 @@ from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.policy_iteration import EndlessGain
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.graph import NEVER, Graph, with_free_endings
+from lpmdp.model.graph import NEVER, Graph, remembered, with_free_endings
 
 
 def part_of(dynamics: Dynamics, pairs: Ints, node: Ints) -> Dynamics:
@@ -57,7 +57,7 @@ class Reduction:
     """
 
     def __init__(self, dynamics: Dynamics, costs: Floats):
-        self.whole = Graph(dynamics)
+        self.whole = remembered(Graph, dynamics)
         if (self.whole.steps_to_end.states == NEVER).any():
             self.whole = Graph(with_free_endings(dynamics, costs))
         self.safe = self.whole.safe_pairs()

@@ -7,9 +7,9 @@ import numpy as np
 
 from lpmdp._base.arrays import Floats
 from lpmdp._base.tolerances import SIX_DIGITS
-from lpmdp.exact.bellman import Bellman, Sweep
+from lpmdp.exact.bellman import Bellman, Sweep, bounds
 from lpmdp.exact.ordered import OrderedSweeps
-from lpmdp.model.graph import Graph
+from lpmdp.model.graph import Graph, remembered
 
 DEFAULT_CAP = 1_000_000
 
@@ -17,8 +17,10 @@ DEFAULT_CAP = 1_000_000
 def cost_scale(costs: Floats) -> float:
     """The size of the costs that matter: penalties do not set it, even if most pairs have one."""
     sample = costs[:: 1 + len(costs) // 1000]
-    sizes = np.abs(sample if sample.any() else costs)
-    sizes = np.sort(sizes[sizes > 0])
+    sizes = np.abs(sample[sample != 0])
+    if not len(sizes):
+        sizes = np.abs(costs[costs != 0])
+    sizes.sort()
     return float(min(sizes[-1], 1000 * sizes[len(sizes) // 10])) if len(sizes) else 0.0
 
 
@@ -43,7 +45,10 @@ class Run:
 
     def __post_init__(self) -> None:
         self.dynamics = self.graph.dynamics
-        self.ordered = OrderedSweeps(self.graph)
+
+    @cached_property
+    def ordered(self) -> OrderedSweeps:
+        return remembered(OrderedSweeps, self.graph)
 
     @cached_property
     def bellman(self) -> Bellman:
@@ -63,7 +68,7 @@ class Run:
         if self.iterates is not None:
             self.iterates.append(sweep.values)
         if self.dynamics.discount < 1:
-            error, floor = self.bellman.bound(sweep)
+            _, error, floor = bounds(self.dynamics, sweep)
         else:
             error, floor = sweep.residual, sweep.rounding
         self.is_settled = error <= max(self.target, 2 * floor)

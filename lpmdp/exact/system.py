@@ -16,7 +16,7 @@ from lpmdp._base.arrays import Floats, Ints, Sparse
 from lpmdp._base.jit import Indices, Rows, kernel, rows_of
 from lpmdp._base.tolerances import ACCURATE, EPSILON, TINY
 from lpmdp.exact.relaxation import Relaxation
-from lpmdp.linalg.elimination import Elimination, Pattern
+from lpmdp.linalg.elimination import LEAST_PIVOT, Elimination, Pattern
 from lpmdp.linalg.sparse import fills_in
 from lpmdp.model.graph import Components, components
 
@@ -24,7 +24,6 @@ from lpmdp.model.graph import Components, components
 # method would, which is about this many, and this many more for each transition read so far.
 _SET_UP = 500_000
 _PER_TRANSITION = 20
-_LEAST_PIVOT = float(np.sqrt(TINY))  # stands in for a chance of leaving that underflows
 
 
 class _Factors(NamedTuple):
@@ -125,7 +124,7 @@ def _eliminate(
                 leaving += row[j]
                 row[j] = 0.0
             start[i + 1] = filled
-            pivot[i] = leaving if leaving > _LEAST_PIVOT else _LEAST_PIVOT
+            pivot[i] = leaving if leaving > LEAST_PIVOT else LEAST_PIVOT
             if part == skip:
                 pivot[i] = 1.0
             elif allowance < 0 or filled + len(moves.value) + len(row) > len(value):

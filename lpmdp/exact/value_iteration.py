@@ -1,12 +1,13 @@
 """Value iteration, and modified policy iteration.
 
 Both apply the Bellman operator, (Tv)(s) = minₐ c(s, a) + β Σ P(s′ | s, a) v(s′), until a sweep
-changes the values so little that `Bellman.bound` puts the optimum within the run's target.
+changes the values so little that MacQueen's `bounds` put the optimum within the run's target.
 """
 
 import numpy as np
 
 from lpmdp._base.arrays import Floats
+from lpmdp.exact.bellman import spread
 from lpmdp.exact.run import Run
 
 
@@ -35,7 +36,7 @@ def modified_policy_iteration(run: Run, values: Floats, slowest: float = np.inf)
         # The fewer actions still change, the more an accurate evaluation is worth.
         moved = 1.0 if before is None else np.count_nonzero(sweep.choice != before) / len(values)
         shrink = min(0.05, max(moved, 0.0001))
-        spreads = [bellman.spread(sweep.low, sweep.high)]
+        spreads = [spread(run.dynamics, sweep.low, sweep.high)]
         enough = max(shrink * spreads[0], sweep.rounding)
         for _ in range(50):
             values, left = bellman.follow(sweep.choice, values)

@@ -20,7 +20,7 @@ from lpmdp._base.tolerances import TINY
 _FEW_STATES = 50  # up to here, finding a good order takes longer than using a bad one
 _LONG = 2_000_000  # entries of a factor that take long enough to keep Ctrl-C waiting
 # A chance of leaving that underflows is given this value, whose reciprocal leaves room to add up.
-_LEAST_PIVOT = float(np.sqrt(TINY))
+LEAST_PIVOT = float(np.sqrt(TINY))
 
 
 class Pattern(NamedTuple):
@@ -94,7 +94,7 @@ def _eliminate(
             upper[entry] = row[column[entry]]
             leaving += upper[entry]
             row[column[entry]] = 0.0
-        pivot[i] = max(leaving, _LEAST_PIVOT)
+        pivot[i] = max(leaving, LEAST_PIVOT)
 
 
 @kernel

@@ -1,8 +1,10 @@
 """What can reach what. These facts make discount 1 and average costs safe."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from operator import call
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +17,9 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.mdp import MDP
 
 NEVER = np.iinfo(np.int32).max  # the number of steps to what cannot be reached
+_WORTH_KEEPING = 200_000  # transitions; what is known of a larger model would hold much memory
+
+_Made = TypeVar("_Made")
 
 
 class Arrivals(NamedTuple):
@@ -305,6 +310,16 @@ class Graph:
         return self.choice_towards(steps)
 
 
+def remembered(make: Callable[[Any], _Made], source: Dynamics | Graph) -> _Made:
+    """`make(source)`, shared by the solves of a loop in which only the costs change."""
+    dynamics = source.dynamics if isinstance(source, Graph) else source
+    made: _Made = (_recent if dynamics.transitions.nnz <= _WORTH_KEEPING else call)(make, source)
+    return made
+
+
+_recent: Callable[..., Any] = lru_cache(maxsize=8)(call)
+
+
 def state_graph(dynamics: Dynamics) -> Sparse:
     """An edge wherever some action can lead. It shares the model's arrays and repeats edges."""
     matrix = dynamics.transitions
@@ -336,7 +351,7 @@ def reachable_pairs(mdp: MDP) -> Bools:
 
 def endless_pairs(dynamics: Dynamics) -> Bools:
     """The pairs after which some policy never ends. There are none if every policy ends."""
-    graph = Graph(dynamics)
+    graph = remembered(Graph, dynamics)
     return graph.avoiding(~graph.ends) if dynamics.can_end else graph.all_pairs
 
 
