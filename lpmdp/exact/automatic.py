@@ -57,7 +57,8 @@ def undiscounted_stages(run: Run, guess: Floats | None) -> Estimate:
     """Sweep the components in order. If any is too slow for that, evaluate policies."""
     dynamics = run.dynamics
     values = guess if guess is not None and np.isfinite(guess).all() else _pessimistic(run)
-    swept = run.ordered.run(run.costs, values, dynamics.first_pair[:-1], Effort(run.ordered.reach))
+    effort = Effort(run.ordered.reach)
+    swept = run.ordered.run(run.costs, values, dynamics.first_pair[:-1], effort, values is not guess)
     run.iterations += 1
     errors = swept_errors(run, swept.values, swept.choice) if swept.settled else None
     if errors is not None and run.accepts(errors.max()):
@@ -120,7 +121,7 @@ def _sweeps_in_order(run: Run, rounds: RelaxedRounds) -> None:
     else:
         return
     effort = Effort(reach, _enough(run), most=run.left - 1)
-    swept = run.ordered.run(run.costs, values, run.sweep.choice, effort)
+    swept = run.ordered.run(run.costs, values, run.sweep.choice, effort, afresh=True)
     run.iterations += swept.sweeps
     rounds.restart(swept.values)
 

@@ -55,7 +55,7 @@ def _improve(
             # Of actions that differ only by rounding, the first wins.
             if q_value + 2 * EPSILON * abs(q_value) < best - tie:
                 chosen = pair
-            best = min(best, q_value)
+            best = q_value if q_value < best else best
         change = best - values[state]
         low = min(low, change)
         high = max(high, change)

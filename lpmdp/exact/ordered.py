@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.arrays import Floats, Ints, first
 from lpmdp._base.jit import Indices, Rows, kernel, rows_of, unsigned
 from lpmdp._base.threads import interruptible
 from lpmdp._base.tolerances import EPSILON
 from lpmdp.model.graph import NEVER, Graph, components
 
 FEW_SWEEPS = 12  # they take about as long as evaluating a policy whose chain is thin
+_DEEP = 100  # with the end fewer steps away, a window would soon cover all the states
+_LEAST_STEP = 256  # states; a sweep of fewer takes less time than the call
+_WIDEST = 60  # steps; if a window grows past them, nothing settles behind it
 _LONG = 500_000  # transitions whose sweeps take long enough to keep Ctrl-C waiting
 
 
@@ -93,13 +96,17 @@ def _sweep(
         size = cuts[part + 1] - cuts[part]
         next_look = FEW_SWEEPS + int(min(np.sqrt(size), effort.reach) / 2)
         earlier = np.inf
+        follows = False  # once no action changes, most sweeps read only the chosen rows
         for sweeps in range(1, effort.most + 1):
             change = 0.0
+            is_stable = True
             for state in range(cuts[part], cuts[part + 1]):
                 best = np.inf
                 kept = np.inf
                 chosen = choice[state]
-                for row in range(first_pair[state], first_pair[state + 1]):
+                begin = chosen if follows else first_pair[state]
+                end = np.uint32(chosen + 1) if follows else first_pair[state + 1]
+                for row in range(begin, end):
                     q_value = costs[row]
                     for entry in range(start[row], start[row + 1]):
                         q_value += probability[entry] * values[column[entry]]
@@ -109,12 +116,14 @@ def _sweep(
                 rounding = 4 * EPSILON * abs(best)
                 if best + rounding < kept:  # a tie keeps its action, or it could close a loop
                     choice[state] = chosen
+                    is_stable = False
                 moved = abs(best - values[state]) - rounding
                 change = moved if moved > change else change
                 values[state] = best
             longest = sweeps if sweeps > longest else longest
-            if size == 1 or change <= effort.enough:
+            if size == 1 or (change <= effort.enough and not follows):
                 break
+            follows = is_stable and change > effort.enough and sweeps % FEW_SWEEPS > 0
             if sweeps == effort.most or (sweeps == next_look and not change < earlier / 10):
                 all_settled = False
                 break
@@ -123,6 +132,28 @@ def _sweep(
             if sweeps == next_look - FEW_SWEEPS or sweeps == 1:
                 earlier = change
     return longest if all_settled else -longest
+
+
+def _slide(stored: _Stored, costs: Floats, values: Floats, choice: Indices, effort: Effort) -> None:
+    """Sweep a window that moves outwards, and leave behind the states that have settled.
+
+    Whole sweeps are wasted on far states while the near ones are still wrong. If steps drift
+    towards the end, each state needs only a few sweeps here, however far out it lies.
+    """
+    step = max(int(2 * len(values) / effort.reach), _LEAST_STEP)
+    once = effort._replace(most=1)
+    begin = 0
+    for front in range(step, len(values) + _WIDEST * step, step):
+        window = values[begin:front]
+        before = window.copy()
+        cuts = np.array([begin, begin + len(window)], dtype=np.uint32)
+        _sweep(stored, cuts, costs, values, choice, once)
+        # What is left behind is not swept again, so it must be well within what is enough.
+        slack = effort.enough / 30 + 4 * EPSILON * np.abs(window)
+        moving = first(np.abs(window - before) > slack)
+        begin += len(window) if moving is None else moving
+        if begin == len(values) or front - begin > _WIDEST * step:
+            return
 
 
 class Swept(NamedTuple):
@@ -190,8 +221,10 @@ class OrderedSweeps:
         _store(*model, self._order_and_cuts[0], self._place, stored)
         return stored
 
-    def run(self, costs: Floats, values: Floats, choice: Ints, effort: Effort) -> Swept:
-        """Sweep from these values and this policy."""
+    def run(
+        self, costs: Floats, values: Floats, choice: Ints, effort: Effort, afresh: bool = False
+    ) -> Swept:
+        """Sweep from these values and this policy. `afresh` says that the values are no guess."""
         stored = self._stored
         order, cuts = self._order_and_cuts
         # A sure loop with no discount never ends, so it is no candidate.
@@ -200,6 +233,8 @@ class OrderedSweeps:
         offsets = choice - self._dynamics.first_pair[:-1]
         rows = unsigned(stored.first_pair[:-1] + offsets.take(order))
         working = values.take(order)
+        if afresh and _DEEP <= effort.reach < np.inf and 2 * self.largest_component > len(order):
+            _slide(stored, scaled, working, rows, effort)
         sweeps = interruptible(
             lambda: _sweep(stored, cuts, scaled, working, rows, effort),
             long=len(stored.rows.value) > _LONG,

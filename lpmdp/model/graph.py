@@ -425,15 +425,3 @@ def require_live_start(mdp: MDP, dead_ends: Bools) -> None:
         f"With discount 1, episodes must be able to end, but {cause}. For the best chance of "
         f"arriving at a goal, use solve_reachability. {OTHER_CRITERIA}{elsewhere}"
     )
-
-
-def require_bounded(mdp: MDP, purpose: str) -> None:
-    """Refuse a model in which some policy's occupancy is infinite."""
-    if mdp.discount < 1:
-        return
-    pair = first(endless_pairs(mdp.dynamics))
-    if pair is not None:
-        raise ModelError(
-            f"{purpose} needs a discount below 1 or that every policy ends, but a policy can go "
-            f"on for ever from {mdp.space.name_pairs([pair])}. Use a discount such as 0.99."
-        )
