@@ -95,9 +95,9 @@ class RelaxedRounds:
         self._evaluated = choice
         # The fewer actions still change, the more an accurate evaluation is worth.
         size = run.sweep.residual
-        shrink = min(0.2, max(3 * changed / len(choice), 0.001))
-        if not changed:
-            shrink = max(SIX_DIGITS, max(_enough(run), run.sweep.rounding) / size / 10)
+        final = max(SIX_DIGITS, max(run.enough, run.sweep.rounding) / size / 10)
+        moved = 3 * changed / len(choice)
+        shrink = max(final, min(0.2, moved, 100 * moved**2))
         residual = (run.sweep.values - self._values) / size
         correction, sweeps, reached = self._relaxation.relax(residual, shrink, most)
         self.spent += sweeps
@@ -120,7 +120,7 @@ def _sweeps_in_order(run: Run, rounds: RelaxedRounds) -> None:
         values, reach = run.sweep.values, 0.0
     else:
         return
-    effort = Effort(reach, _enough(run), most=run.left - 1)
+    effort = Effort(reach, run.enough, most=run.left - 1)
     swept = run.ordered.run(run.costs, values, run.sweep.choice, effort, afresh=True)
     run.iterations += swept.sweeps
     rounds.restart(swept.values)
@@ -143,8 +143,3 @@ def _pessimistic(run: Run) -> Floats:
     discount = run.dynamics.discount
     steps = 1 / (1 - discount) if discount < 1 else 2 * run.ordered.reach + 1
     return np.full(run.dynamics.n_states, steps * max(run.costs.max(), 0.0))
-
-
-def _enough(run: Run) -> float:
-    """A residual that is small enough for the target."""
-    return run.target * (1 - run.dynamics.discount) / 2

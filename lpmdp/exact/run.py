@@ -58,6 +58,11 @@ class Run:
     def left(self) -> int:
         return self.cap - self.iterations
 
+    @property
+    def enough(self) -> float:
+        """A residual that is small enough for the target, if there is a discount."""
+        return self.target * (1 - self.dynamics.discount) / 2
+
     def stops_at(self, sweep: Sweep) -> bool:
         """Count a full sweep, and say whether it ends the run.
 

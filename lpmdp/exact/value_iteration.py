@@ -35,9 +35,9 @@ def modified_policy_iteration(run: Run, values: Floats, slowest: float = np.inf)
             return values
         # The fewer actions still change, the more an accurate evaluation is worth.
         moved = 1.0 if before is None else np.count_nonzero(sweep.choice != before) / len(values)
-        shrink = min(0.05, max(moved, 0.0001))
+        shrink = min(0.05, moved, 100 * moved**2)
         spreads = [spread(run.dynamics, sweep.low, sweep.high)]
-        enough = max(shrink * spreads[0], sweep.rounding)
+        enough = max(shrink * spreads[0], run.enough, sweep.rounding)
         for _ in range(50):
             values, left = bellman.follow(sweep.choice, values)
             if left <= enough:
