@@ -4,6 +4,7 @@ import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.tolerances import SIX_DIGITS
+from lpmdp.exact.acyclic import backward_induction
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.dense import dense_policy_iteration, is_small
@@ -56,10 +57,15 @@ def discounted_stages(run: Run, values: Floats, handover: float) -> None:
 def undiscounted_stages(run: Run, guess: Floats | None) -> Estimate:
     """Sweep the components in order. If any is too slow for that, evaluate policies."""
     dynamics = run.dynamics
+    run.iterations += 1
+    if run.graph.is_acyclic:
+        found = backward_induction(run.graph, run.costs)
+        return found if run.accepts(found.bound) else proved_optimum(run, found.choice)
     values = guess if guess is not None and np.isfinite(guess).all() else _pessimistic(run)
     effort = Effort(run.ordered.reach)
-    swept = run.ordered.run(run.costs, values, dynamics.first_pair[:-1], effort, values is not guess)
-    run.iterations += 1
+    swept = run.ordered.run(
+        run.costs, values, dynamics.first_pair[:-1], effort, values is not guess
+    )
     errors = swept_errors(run, swept.values, swept.choice) if swept.settled else None
     if errors is not None and run.accepts(errors.max()):
         return Estimate(swept.values, swept.choice, float(errors.max()), errors)

@@ -9,7 +9,7 @@ from lpmdp._base.arrays import Floats, Ints, first
 from lpmdp._base.jit import Indices, Rows, kernel, rows_of, unsigned
 from lpmdp._base.threads import interruptible
 from lpmdp._base.tolerances import EPSILON
-from lpmdp.model.graph import NEVER, Graph, components
+from lpmdp.model.graph import NEVER, Graph
 
 FEW_SWEEPS = 12  # they take about as long as evaluating a policy whose chain is thin
 _DEEP = 100  # with the end fewer steps away, a window would soon cover all the states
@@ -40,7 +40,7 @@ class _Stored(NamedTuple):
 
     rows: Rows
     first_pair: Indices
-    pair: Indices  # each row's pair in the model
+    pair: Ints  # each row's pair in the model
     leaving: Floats
 
 
@@ -176,17 +176,16 @@ class OrderedSweeps:
         self._dynamics = graph.dynamics
 
     @cached_property
-    def _order_and_cuts(self) -> tuple[Indices, Indices]:
-        matrix = self._dynamics.transitions
-        parts = components(matrix.indptr[self._dynamics.first_pair], matrix.indices)
-        if not self._dynamics.can_end or len(parts.cuts) > len(parts.order):
-            return parts.order, parts.cuts
-        sizes = np.diff(parts.cuts)
-        places = np.flatnonzero(np.repeat(sizes > 1, sizes))
-        states = parts.order[places].astype(np.int64)
-        keys = parts.label[states] * np.int64(NEVER + 1) + self._graph.steps_to_end.states[states]
-        parts.order[places] = states[np.argsort(keys, kind="stable")]
-        return parts.order, parts.cuts
+    def _order_and_cuts(self) -> tuple[Ints, Indices]:
+        label, order, cuts = self._graph.parts
+        order = order.astype(np.intp)  # or NumPy would convert it for each `take`
+        if self._dynamics.can_end and not self._graph.is_acyclic:
+            sizes = np.diff(cuts)
+            places = np.flatnonzero(np.repeat(sizes > 1, sizes))
+            states = order[places]
+            keys = label[states] * np.int64(NEVER + 1) + self._graph.steps_to_end.states[states]
+            order[places] = states[np.argsort(keys, kind="stable")]
+        return order, cuts
 
     @cached_property
     def reach(self) -> float:
@@ -201,10 +200,10 @@ class OrderedSweeps:
         return int(np.diff(self._order_and_cuts[1]).max())
 
     @cached_property
-    def _place(self) -> Indices:
+    def _place(self) -> Ints:
         order = self._order_and_cuts[0]
         place = np.empty_like(order)
-        place[order] = np.arange(len(order), dtype=np.uint32)
+        place[order] = np.arange(len(order))
         return place
 
     @cached_property
@@ -214,11 +213,11 @@ class OrderedSweeps:
         stored = _Stored(
             Rows(np.zeros_like(rows.start), np.empty_like(rows.column), np.empty_like(rows.value)),
             np.zeros(dynamics.n_states + 1, dtype=np.uint32),
-            np.empty(dynamics.n_pairs, dtype=np.uint32),
+            np.empty(dynamics.n_pairs, dtype=np.intp),
             np.empty(dynamics.n_pairs),
         )
         model = (rows, unsigned(dynamics.first_pair), dynamics.ending, dynamics.discount)
-        _store(*model, self._order_and_cuts[0], self._place, stored)
+        _store(*model, unsigned(self._order_and_cuts[0]), unsigned(self._place), stored)
         return stored
 
     def run(
@@ -228,8 +227,10 @@ class OrderedSweeps:
         stored = self._stored
         order, cuts = self._order_and_cuts
         # A sure loop with no discount never ends, so it is no candidate.
-        scaled = np.full(len(costs), np.inf)
-        np.divide(costs.take(stored.pair), stored.leaving, out=scaled, where=stored.leaving > 0)
+        scaled = costs.take(stored.pair)
+        with np.errstate(all="ignore"):
+            scaled /= stored.leaving
+        scaled[stored.leaving == 0] = np.inf
         offsets = choice - self._dynamics.first_pair[:-1]
         rows = unsigned(stored.first_pair[:-1] + offsets.take(order))
         working = values.take(order)
@@ -239,5 +240,5 @@ class OrderedSweeps:
             lambda: _sweep(stored, cuts, scaled, working, rows, effort),
             long=len(stored.rows.value) > _LONG,
         )
-        chosen = stored.pair.take(rows.take(self._place)).view(np.int32)
+        chosen = stored.pair.take(rows.take(self._place))
         return Swept(working.take(self._place), chosen, abs(sweeps), sweeps > 0)

@@ -50,38 +50,38 @@ class Reduction:
     ----------
     whole : Graph
         Of the given model, with its closed free sets as endings.
-    safe : ndarray
-        The given pairs after which ending can be made certain.
     graph, costs
         The model that is left. It is None if every state is a dead end.
     """
 
     def __init__(self, dynamics: Dynamics, costs: Floats):
         self.whole = remembered(Graph, dynamics)
-        if (self.whole.steps_to_end.states == NEVER).any():
-            self.whole = Graph(with_free_endings(dynamics, costs))
-        self.safe = self.whole.safe_pairs()
         self.graph: Graph | None = self.whole
         self.costs = costs
         self._inside = np.zeros(dynamics.n_pairs, dtype=bool)
         self._node: Ints = np.arange(dynamics.n_states)
         self._pairs: Ints = np.arange(dynamics.n_pairs)
+        if self.whole.is_acyclic and not self.whole.waits.any():
+            return  # every policy ends
 
-        waiting_pays = first(self.safe & self.whole.waits & (costs < 0))
+        if (self.whole.steps_to_end.states == NEVER).any():
+            self.graph = self.whole = Graph(with_free_endings(dynamics, costs))
+        safe = self.whole.safe_pairs()
+        waiting_pays = first(safe & self.whole.waits & (costs < 0))
         if waiting_pays is not None:
             raise EndlessGain(waiting_pays)
-        free = self.safe & (costs == 0) & ~self.whole.ends & ~self.whole.waits
+        free = safe & (costs == 0) & ~self.whole.ends & ~self.whole.waits
         component = np.full(dynamics.n_states, -1)
         if free.any():
             component, self._inside = self.whole.end_components(free)
-        if self._inside.any() or not self.safe.all():
-            self._collapse(component)
+        if self._inside.any() or not safe.all():
+            self._collapse(safe, component)
 
-    def _collapse(self, component: Ints) -> None:
+    def _collapse(self, safe: Bools, component: Ints) -> None:
         dynamics = self.whole.dynamics
-        alone = self.whole.has(self.safe) & (component < 0)
+        alone = self.whole.has(safe) & (component < 0)
         self._node = np.where(component < 0, numbered(alone), alone.sum() + component)
-        pairs = np.flatnonzero(self.safe & ~self._inside)
+        pairs = np.flatnonzero(safe & ~self._inside)
         self._pairs = pairs[np.argsort(self._node[dynamics.pair_states[pairs]], kind="stable")]
         self.costs = self.costs[self._pairs]
         self.graph = Graph(part_of(dynamics, self._pairs, self._node)) if len(pairs) else None

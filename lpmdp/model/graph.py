@@ -177,6 +177,17 @@ class Graph:
             *map(unsigned, (columns.indptr, columns.indices, self.dynamics.pair_states))
         )
 
+    @cached_property
+    def parts(self) -> Components:
+        """The components of the graph that has an edge wherever some action can lead."""
+        matrix = self.dynamics.transitions
+        return components(matrix.indptr.take(self.dynamics.first_pair), matrix.indices)
+
+    @property
+    def is_acyclic(self) -> bool:
+        """Whether no state can come again once it is left."""
+        return len(self.parts.cuts) > self.dynamics.n_states
+
     def _draw_in(self, seeds: Bools, allowed: Bools, needed: Ints) -> Steps:
         steps = np.full(len(needed), NEVER, dtype=np.int32)
         pair_steps = np.full(len(seeds), NEVER, dtype=np.int32)
