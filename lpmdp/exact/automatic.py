@@ -62,11 +62,11 @@ def undiscounted_stages(run: Run, guess: Floats | None) -> Estimate:
         found = backward_induction(run.graph, run.costs)
         return found if run.accepts(found.bound) else proved_optimum(run, found.choice)
     values = guess if guess is not None and np.isfinite(guess).all() else _pessimistic(run)
-    effort = Effort(run.ordered.reach)
+    effort = Effort(run.ordered.reach, spare=_SET_UP // (dynamics.transitions.nnz + len(run.costs)))
     swept = run.ordered.run(
         run.costs, values, dynamics.first_pair[:-1], effort, values is not guess
     )
-    errors = swept_errors(run, swept.values, swept.choice) if swept.settled else None
+    errors = swept_errors(run, swept, effort) if swept.settled else None
     if errors is not None and run.accepts(errors.max()):
         return Estimate(swept.values, swept.choice, float(errors.max()), errors)
     return proved_optimum(run, run.graph.ending_choice(dynamics.indicator(swept.choice) > 0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -164,7 +164,7 @@ class Bellman:
         states = len(self._first_pair) - 1
         if work < 2 * _WORK_PER_THREAD:
             sweep(*shared, 0, states, self._summary)
-            return cast(list[float], self._summary.tolist())
+            return self._summary.tolist()
         # Each thread takes a range of states with an equal share of the transitions.
         parts = min(thread_count(), work // _WORK_PER_THREAD)
         entries = (np.arange(1, parts) * (len(self.rows.value) / parts)).astype(np.uint32)

@@ -92,16 +92,25 @@ class Chain:
     @property
     def is_finite(self) -> bool:
         """Whether discounting or ending keeps every total finite."""
-        return self._dynamics.discount < 1 or bool(self.classes.max() < 0)
+        if self._dynamics.discount < 1 or (self._dense is not None and self._dense.surely_ends):
+            return True
+        return bool(self.classes.max() < 0)
+
+    @cached_property
+    def _dense(self) -> DenseSystem | None:
+        if self._dynamics.n_states > MOST_TO_EVALUATE:
+            return None
+        shares = np.zeros(self._dynamics.n_pairs)
+        shares[self.pairs] = self._shares
+        return DenseSystem(self._dynamics, shares)
 
     @cached_property
     def system(self) -> ChainSystem | DenseSystem:
         """I - βP. At discount 1, the chain stops where it enters a closed class."""
-        if self._dynamics.n_states <= MOST_TO_EVALUATE:
-            moving = (
-                np.ones(self._dynamics.n_states) if self.is_finite else 1.0 * (self.classes < 0)
-            )
-            return DenseSystem(self._dynamics, self._by_pair(moving))
+        if self._dense is not None:
+            if self.is_finite:
+                return self._dense
+            return DenseSystem(self._dynamics, self._by_pair(np.where(self.classes < 0, 1.0, 0.0)))
         discount = self._dynamics.discount
         leak = 1 - discount + discount * self._ending
         shared = partial(shared_pattern, self._dynamics, self.matrix.nnz)

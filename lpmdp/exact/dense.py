@@ -35,7 +35,8 @@ def dense_policy_iteration(run: Run, values: Floats) -> None:
         tried.add(policy)
         choice = run.sweep.choice
         values = dgesv(equations.take(choice, axis=0), run.costs.take(choice))[2]
-        run.stops_at(run.bellman.improve(values))
+        # Many rounds mean that news crosses one state a round, and a sweep carries it as far.
+        value_iteration(run, values, most=max(1, 2 * len(tried) - 3))
 
 
 def _equations(dynamics: Dynamics) -> Floats:
@@ -101,14 +102,19 @@ class DenseSystem:
         _eliminate(rows, first_pair, dynamics.ending, dynamics.discount, shares, factors)
         self._flipped = factors[:-1].T  # LAPACK reads by column
 
+    @property
+    def surely_ends(self) -> bool:
+        """With nothing subtracted, a closed class leaves a pivot of exactly 0."""
+        return bool(self._flipped.diagonal().min() > LEAST_PIVOT)
+
     def solve(self, b: Floats, *, transposed: bool = False, guess: Floats | None = None) -> Floats:
         finite = np.isfinite(b)
         if not finite.all():
             # LAPACK multiplies by the zeros too, which would take an infinity to every state.
             x = self.solve(np.where(finite, b, 0.0), transposed=transposed)
             for sign in (1, -1):
-                reaches = self.solve(1.0 * ~(sign * b < np.inf), transposed=transposed) > 0
-                x[reaches] += sign * np.inf
+                sources = np.where(sign * b < np.inf, 0.0, 1.0)
+                x[self.solve(sources, transposed=transposed) > 0] += sign * np.inf
             return x
         trans = int(not transposed)
         for is_l in (not transposed, transposed):

@@ -29,6 +29,7 @@ class Effort(NamedTuple):
     reach: float
     enough: float = 0.0  # a change that counts as settled
     most: int = 10_000
+    spare: int = 0  # sweeps that cost less than setting up elimination at all
 
 
 class _Stored(NamedTuple):
@@ -94,7 +95,7 @@ def _sweep(
     all_settled = True
     for part in range(len(cuts) - 1):
         size = cuts[part + 1] - cuts[part]
-        next_look = FEW_SWEEPS + int(min(np.sqrt(size), effort.reach) / 2)
+        next_look = FEW_SWEEPS + effort.spare + int(min(np.sqrt(size), effort.reach) / 2)
         earlier = np.inf
         follows = False  # once no action changes, most sweeps read only the chosen rows
         for sweeps in range(1, effort.most + 1):

@@ -16,7 +16,7 @@ from lpmdp._base.tolerances import EPSILON, NEGLIGIBLE, TINY
 from lpmdp.exact.advantages import advantages
 from lpmdp.exact.bellman import Estimate, Sweep
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.ordered import Effort
+from lpmdp.exact.ordered import Effort, Swept
 from lpmdp.exact.policy_iteration import Evaluated, policy_iteration, switch
 from lpmdp.exact.run import Run
 
@@ -125,18 +125,19 @@ def _greatest_gains(
     return np.full(len(gains), np.inf), choice
 
 
-def swept_errors(run: Run, values: Floats, choice: Ints) -> Floats | None:
+def swept_errors(run: Run, settled: Swept, effort: Effort) -> Floats | None:
     """The same bound by sweeps alone, for values on which sweeps have settled. None if they fail.
 
     One margin serves all pairs, so it is quick to find, but the largest values set its size.
     """
     dynamics = run.dynamics
+    values, choice = settled.values, settled.choice
     found = advantages(dynamics, run.costs, values)
     worst = found.gap - found.noise
     own = -np.abs(found.gap[choice]) - found.noise[choice] - TINY
     worst[choice] = own  # below 0, so that passing the check also proves that the policy ends
     margin = -2 * float(own.min())
-    effort = Effort(run.ordered.reach, enough=margin / 2)
+    effort = effort._replace(enough=margin / 2)
     swept = run.ordered.run(worst - margin, np.zeros(len(values)), choice, effort)
     if not swept.settled:
         return None

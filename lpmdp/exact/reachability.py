@@ -147,8 +147,8 @@ def solve_reachability(
         error_bound=bound,
         converged=bound <= tol,
         iterations=iterations,
-        targets=tuple(states[state] for state in np.flatnonzero(wanted).tolist()),
-        avoid=tuple(states[state] for state in np.flatnonzero(avoided).tolist()),
+        targets=_labels(states, wanted),
+        avoid=_labels(states, avoided),
         minimise=bool(minimise),
         mdp=mdp,
     )
@@ -166,6 +166,10 @@ def _marked(states: Labels, given: Any) -> Bools:
     mask = np.zeros(len(states), dtype=bool)
     mask[states.positions(labels)] = True
     return mask
+
+
+def _labels(states: Labels, marked: Bools) -> tuple[Any, ...]:
+    return tuple(states.labels[state] for state in np.flatnonzero(marked).tolist())
 
 
 def _with_last_steps(mdp: MDP, wanted: Bools) -> Dynamics:
