@@ -143,7 +143,37 @@ def fastest(model: str, solver: str, runs: list[dict]) -> tuple[float, dict]:
     return min(raced, key=lambda pair: pair[0])
 
 
+def small_loop(states: int) -> tuple[float, float, float]:
+    """A solve's time for new costs, ours and quantecon's on dense arrays, and the median ratio."""
+    from quantecon.markov import DiscreteDP
+
+    arrays = garnet(states, 4, 5, 0.95)
+    mdp = arrays.build()
+    dense = arrays.transitions.toarray().reshape(states, 4, states)
+    draws = np.random.default_rng(0).random((100, 4 * states))
+
+    def ours() -> list:
+        return [lpmdp.solve(mdp.replace(costs=costs)).values for costs in draws]
+
+    def theirs(method: str) -> list:
+        models = (DiscreteDP(-costs.reshape(states, 4), dense, 0.95) for costs in draws)
+        return [model.solve(method, epsilon=2e-6).v for model in models]
+
+    loops = (ours, partial(theirs, "pi"), partial(theirs, "mpi"))
+    values, *others = (np.array(loop()) for loop in loops)
+    if np.abs(values + others).max() > 3e-6:
+        raise SystemExit(f"quantecon differs from lpmdp on {states} states")
+    times = np.array([[timed(loop)[0] for loop in loops] for _ in range(15)]) / len(draws)
+    own, peer = times[:, 0], times[:, 1:].min(axis=1)
+    return median(own), median(peer), median(peer / own)
+
+
 def main() -> None:
+    header("States", "lpmdp", "quantecon", "× lpmdp")
+    for states in (10, 50):
+        ours, theirs, ratio = isolated(small_loop, states)
+        row(states, seconds(ours), seconds(theirs), f"{ratio:.2f}")
+    print()
     header("Model", "Solver", "Solve", "× lpmdp", "Build", "Threads busy", "Peak memory")
     ratios = {}
     for model in MODELS:

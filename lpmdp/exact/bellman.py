@@ -32,6 +32,7 @@ def _improve(
     costs: Floats,
     discount: float,
     tie: float,
+    times: int,
     values: Floats,
     updated: Floats,
     choice: Indices,
@@ -39,29 +40,33 @@ def _improve(
     end: int,
     summary: Floats,
 ) -> None:
-    """updated = min over actions of c + βPv."""
-    low = np.inf
-    high = -np.inf
-    largest = 0.0
-    for state in range(np.uint32(begin), np.uint32(end)):
-        best = np.inf
-        chosen = first_pair[state]
-        for pair in range(first_pair[state], first_pair[state + 1]):
-            ahead = 0.0
-            if discount > 0.0:
-                for k in range(rows.start[pair], rows.start[pair + 1]):
-                    ahead += rows.value[k] * values[rows.column[k]]
-            q_value = costs[pair] + discount * ahead
-            # Of actions that differ only by rounding, the first wins.
-            if q_value + 2 * EPSILON * abs(q_value) < best - tie:
-                chosen = pair
-            best = q_value if q_value < best else best
-        change = best - values[state]
-        low = min(low, change)
-        high = max(high, change)
-        largest = max(largest, abs(best))
-        updated[state] = best
-        choice[state] = chosen
+    """updated = min over actions of c + βPv. If it is done more `times`, v is overwritten."""
+    low = high = largest = 0.0
+    for turn in range(times):
+        for place in range(len(values) if turn else 0):
+            values[place] = updated[place]
+        low = np.inf
+        high = -np.inf
+        largest = 0.0
+        for state in range(np.uint32(begin), np.uint32(end)):
+            best = np.inf
+            chosen = first_pair[state]
+            for pair in range(first_pair[state], first_pair[state + 1]):
+                ahead = 0.0
+                if discount > 0.0:
+                    for k in range(rows.start[pair], rows.start[pair + 1]):
+                        ahead += rows.value[k] * values[rows.column[k]]
+                q_value = costs[pair] + discount * ahead
+                # Of actions that differ only by rounding, the first wins.
+                if q_value + 2 * EPSILON * abs(q_value) < best - tie:
+                    chosen = pair
+                best = q_value if q_value < best else best
+            change = best - values[state]
+            low = min(low, change)
+            high = max(high, change)
+            largest = max(largest, abs(best))
+            updated[state] = best
+            choice[state] = chosen
     summary[0] = low
     summary[1] = high
     summary[2] = largest
@@ -175,13 +180,15 @@ class Bellman:
         lows, highs, sizes = summaries.T.tolist()
         return [min(lows), max(highs), max(sizes)]
 
-    def improve(self, values: Floats) -> Sweep:
-        """One sweep over all the actions."""
+    def improve(self, values: Floats, times: int = 1) -> Sweep:
+        """A sweep over all the actions, or on a model too small for threads the last of several."""
         updated = np.empty(len(values))
         choice = np.empty(len(values), dtype=np.uint32)
         # A first sweep from zero has no need to read the transitions.
-        discount = self.dynamics.discount if self._tie or np.count_nonzero(values) else 0.0
-        model = self.rows, self._first_pair, self.costs, discount, self._tie
+        from_zero = times == 1 and not self._tie and not np.count_nonzero(values)
+        discount = 0.0 if from_zero else self.dynamics.discount
+        model = self.rows, self._first_pair, self.costs, discount, self._tie, times
+        values = values if times == 1 else values.copy()
         low, high, largest = self._sweep(_improve, self.work, *model, values, updated, choice)
         size = largest + max(-low, high)
         self._tie = min(2 * EPSILON * size, self._widest_tie)

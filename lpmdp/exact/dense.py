@@ -7,7 +7,6 @@ from lpmdp._base.arrays import Floats
 from lpmdp._base.jit import Indices, Rows, kernel
 from lpmdp.exact.bellman import arrays_of
 from lpmdp.exact.run import Run
-from lpmdp.exact.value_iteration import value_iteration
 from lpmdp.linalg.elimination import LEAST_PIVOT
 from lpmdp.model.dynamics import Dynamics
 
@@ -15,7 +14,7 @@ from lpmdp.model.dynamics import Dynamics
 MOST_TO_EVALUATE = 320  # states
 MOST_TO_SOLVE = 99  # states; from 100 on, LAPACK also wakes its threads
 _MOST_ENTRIES = 300_000  # pairs times states
-_FIRST_SWEEPS = 2  # they cost little, and save a round or two
+_AHEAD = 8000  # multiply-adds of sweeps, which take less time than a round
 
 
 def is_small(dynamics: Dynamics) -> bool:
@@ -24,19 +23,23 @@ def is_small(dynamics: Dynamics) -> bool:
 
 
 def dense_policy_iteration(run: Run, values: Floats) -> None:
-    """Until the run is over, or a policy comes again. It needs a discount below 1.
+    """Until the run is over, or the values fall no more. It needs a discount below 1.
 
     The bound comes from the last sweep, whatever values it began with. So any solver will do.
     """
     equations = run.dynamics.kept(_equations)
-    value_iteration(run, values, most=_FIRST_SWEEPS)
-    tried = set()
-    while not run.is_over and (policy := run.sweep.choice.tobytes()) not in tried:
-        tried.add(policy)
+    bellman = run.bellman
+    ahead = min(1 + _AHEAD // bellman.work, run.dynamics.n_states)
+    previous = None
+    # Sweeps look ahead between evaluations, which most often leaves only one to make.
+    while not run.stops_at(bellman.improve(values, ahead)):
         choice = run.sweep.choice
-        values = dgesv(equations.take(choice, axis=0), run.costs.take(choice))[2]
-        # Many rounds mean that news crosses one state a round, and a sweep carries it as far.
-        value_iteration(run, values, most=max(1, 2 * len(tried) - 3))
+        own = dgesv(equations.take(choice, axis=0), run.costs.take(choice))[2]
+        if run.stops_at(bellman.improve(own)):
+            return
+        if previous is not None and not (own - previous).sum() < 0:
+            return
+        previous, values = own, run.sweep.values
 
 
 def _equations(dynamics: Dynamics) -> Floats:

@@ -17,11 +17,10 @@ DEFAULT_CAP = 1_000_000
 def cost_scale(costs: Floats) -> float:
     """The size of the costs that matter: penalties do not set it, even if most pairs have one."""
     sample = costs[:: 1 + len(costs) // 1000]
-    sizes = np.abs(sample[sample != 0])
-    if not len(sizes):
-        sizes = np.abs(costs[costs != 0])
+    sizes = np.abs(sample if np.count_nonzero(sample) else costs[costs != 0])
     sizes.sort()
-    return float(min(sizes[-1], 1000 * sizes[len(sizes) // 10])) if len(sizes) else 0.0
+    paid = np.count_nonzero(sizes)
+    return min(sizes.item(-1), 1000 * sizes.item(paid // 10 - paid)) if paid else 0.0
 
 
 @dataclass
