@@ -15,15 +15,14 @@ from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Floats, Ints, first
 from lpmdp._base.errors import ModelError, as_count, check_choice
-from lpmdp._base.tolerances import FEASIBLE, SIX_DIGITS, is_zero
+from lpmdp._base.tolerances import FEASIBLE, is_zero
 from lpmdp.data.experience import Batch
 from lpmdp.data.observations import mean_costs
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.constrained import Discounted
-from lpmdp.exact.optimise import NoOptimum, exact_optimum
+from lpmdp.exact.optimise import exact_optimum
 from lpmdp.learners.protocol import Run, batch_size
 from lpmdp.learners.task import Task
-from lpmdp.model.constraint import Limits, as_limits
+from lpmdp.model.constraint import as_limits
 from lpmdp.model.inputs import per_pair
 from lpmdp.model.lp import PerState, as_weights
 from lpmdp.model.mdp import MDP, signed
@@ -172,18 +171,15 @@ class Descent:
 
     @property
     def stochastic_policy(self) -> Policy:
-        mdp = self._task.mdp
-        shares = self._completed_shares()
-        if self._limits and self._polytope.has_loops:
-            self._require_attained(shares, self._limits)
-        return Policy(mdp, probabilities=shares)
+        shares = self._completed_shares(self._polytope.attainable(self.x))
+        return Policy(self._task.mdp, probabilities=shares)
 
-    def _completed_shares(self) -> Floats:
+    def _completed_shares(self, x: Floats) -> Floats:
         """The policy of x. Where x never goes, it is the best for the mean costs so far."""
         if self.weights.all():
-            return self._polytope.shares(self.x, self._dynamics.uniform())
-        visits = np.where(is_zero(self.x, self.x.max(), _ROUNDINGS), 0.0, self.x)
-        shares = self._polytope.shares(visits, np.zeros(len(visits)))
+            return self._polytope.shares(x, self._dynamics.uniform())
+        visits = np.where(is_zero(x, x.max(), _ROUNDINGS), 0.0, x)
+        shares = self._polytope.shares(visits, np.zeros(len(x)))
         if self._dynamics.total(shares).all():
             return shares
         mdp = self._task.mdp
@@ -191,21 +187,12 @@ class Descent:
         choice = self._polytope.choice(self._dynamics.indicator(best.choice))
         return self._polytope.shares(visits, self._dynamics.indicator(choice))
 
-    def _require_attained(self, shares: Floats, limits: Limits) -> None:
-        """x may owe a limit to a loop that it never enters, and then its policy breaks it."""
-        actual = Chain(self._polytope.dynamics, shares).occupancy(self.weights)
-        allowed = SIX_DIGITS * (np.abs(limits.rows) @ self.x + self.x.sum())
-        if (limits.rows @ actual - limits.bounds > allowed).any():
-            mdp = self._task.mdp
-            pair = mdp.space.name_pairs([int(np.argmax(self.x - actual))])
-            raise NoOptimum(Discounted(mdp).unattainable(pair))
-
     def policy(self) -> Policy:
         if self._limits:
             return self.stochastic_policy
         flows = self.x
         if not self.weights.all():  # a trace of the policy decides where x never goes
-            flows = flows + FEASIBLE * flows.max() * self._completed_shares()
+            flows = flows + FEASIBLE * flows.max() * self._completed_shares(flows)
         return policy_of(self._task, self._polytope.choice(flows))
 
     @property

@@ -3,11 +3,12 @@
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints, typical_size
-from lpmdp._base.tolerances import FEASIBLE
+from lpmdp._base.errors import warn
+from lpmdp._base.tolerances import FEASIBLE, SIX_DIGITS
 from lpmdp.exact.optimise import NoOptimum, exact_optimum
 from lpmdp.model.constraint import Limits
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.graph import NEVER, Graph
+from lpmdp.model.graph import NEVER, Graph, is_bounded
 from lpmdp.model.mdp import MDP
 
 # In standard errors. A loop that only broke even would still tempt a policy to linger near it.
@@ -37,6 +38,18 @@ def without_gaining_loops(
         unlimited = Graph(dynamics).end_components(limits.rows.max(axis=0) <= 0)[1]
         rises = _rises(dynamics, unlimited, costs, errors)
     return costs + rises
+
+
+def warn_if_a_loop_gains(mdp: MDP, means: Floats, errors: Floats) -> None:
+    """Say so if noise cannot explain a loop's gain. An error is infinite if it is not known."""
+    highest = means + _BEYOND_DOUBT * errors
+    if mdp.discount < 1 or not (highest < 0).any() or is_bounded(mdp.dynamics):
+        return
+    dear = np.abs(means).max() / SIX_DIGITS
+    try:
+        exact_optimum(mdp, np.where(np.isfinite(highest), highest, dear))
+    except NoOptimum as gain:
+        warn(f"The learned policy ends, but by the samples it pays not to. {gain}")
 
 
 def _has_optimum(mdp: MDP, costs: Floats) -> bool:

@@ -9,10 +9,11 @@ from scipy import sparse
 
 from lpmdp._base.arrays import Floats, Ints, Sparse, typical_size
 from lpmdp._base.errors import ModelError, as_finite, check_choice
-from lpmdp._base.tolerances import ACCURATE, FEASIBLE, NEGLIGIBLE, TINY, rounding_error
+from lpmdp._base.tolerances import ACCURATE, FEASIBLE, NEGLIGIBLE, TINY, is_feasible, rounding_error
 from lpmdp.exact.advantages import advantages
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.constrained import Discounted, constrained_optimum, require_feasible
+from lpmdp.exact.optimise import NoOptimum
 from lpmdp.model.constraint import Constraint, Limits, as_limits
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import NEVER, Graph, is_bounded, with_terminal
@@ -22,6 +23,7 @@ from lpmdp.model.mdp import MDP, check_model
 from lpmdp.projection.flow import FlowProjection
 from lpmdp.projection.loops import busiest_ending_choice, without_gaining_loops
 
+_MOST_DETOURS = 20
 _STRICT_ROUNDS = 10
 _MOST_ROUNDS = 200
 _FLAT = 0.01  # a search along a line ends where this share of the first slope is left
@@ -159,13 +161,14 @@ class Occupancies:
         solver: str = "auto",
         few: bool = False,
     ):
+        self._mdp = mdp
         self.inflow = inflow.copy()
         self.limits = limits
         self.dynamics = dynamics = mdp.dynamics
         self.has_loops = not is_bounded(dynamics)
         self.allowed = np.ones(dynamics.n_pairs, dtype=bool)
         if self.has_loops:
-            dynamics = self._without_dead_ends(mdp)
+            dynamics = self._without_dead_ends()
         self.flow = FlowProjection(
             dynamics, self.inflow, solver, self.has_loops, few and not limits
         )
@@ -175,8 +178,9 @@ class Occupancies:
             kept = replace(limits, rows=limits.rows[:, self.allowed])
             self._projection = LimitedProjection(self.flow, kept, self.steady()[self.allowed])
 
-    def _without_dead_ends(self, mdp: MDP) -> Dynamics:
-        criterion = Discounted(mdp, start=self.inflow)
+    def _without_dead_ends(self) -> Dynamics:
+        """Find the pairs that a flow can use, and give the dynamics of the allowed ones."""
+        criterion = Discounted(self._mdp, start=self.inflow)
         self._graph = graph = Graph(criterion.dynamics)
         is_live = graph.has(criterion.safe)
         self.inflow[~is_live] = 0.0
@@ -211,6 +215,21 @@ class Occupancies:
         if not self.has_loops:
             return self.dynamics.argmin(-x)
         return busiest_ending_choice(self._graph, x, self.allowed)
+
+    def attainable(self, x: Floats) -> Floats:
+        """x, or if it owes a limit to a loop that it never enters, a near point that does not."""
+        if not (self.has_loops and self.limits):
+            return x
+        rows = self.limits.rows
+        shunned = np.zeros(len(x), dtype=bool)
+        for _ in range(_MOST_DETOURS):
+            actual = Chain(self.dynamics, self.shares(x, self.steady())).occupancy(self.inflow)
+            if is_feasible(rows @ actual - self.limits.bounds, np.abs(rows) @ x + x.sum()).all():
+                return actual
+            shunned |= x - actual > FEASIBLE * x.max()
+            x = self.project(actual - 1000 * x.max() * shunned)
+        pair = self._mdp.space.name_pairs([int(np.argmax(x * shunned))])
+        raise NoOptimum(Discounted(self._mdp).unattainable(pair))
 
     def shares(self, x: Floats, otherwise: Floats) -> Floats:
         """The policy of x, which follows `otherwise` where x never goes, or only circles."""

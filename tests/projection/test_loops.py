@@ -8,7 +8,9 @@ from scipy.optimize import linprog
 
 import lpmdp
 from lpmdp import Constraint, FlowPolytope, ModelError
-from lpmdp.projection.loops import without_gaining_loops
+from lpmdp.model.constraint import as_limits
+from lpmdp.projection.loops import warn_if_a_loop_gains, without_gaining_loops
+from lpmdp.projection.polytope import Occupancies
 from tests.support import model_of, random_arrays, seeds, sparse_qp_projection
 
 LEARNERS = ["psgd", "markov-psgd", "two-timescale"]
@@ -103,6 +105,14 @@ def test_the_doubtful_cost_gives_way():
     assert mended == pytest.approx([-3 + 2.11 / 1.01, 6, 0, 1 + 0.0211 / 1.01, 1], abs=0.01)
 
 
+def test_only_a_gain_beyond_the_noise_is_reported():
+    costs = np.array([-3, 6, 0, 1, 1.0])
+    warn_if_a_loop_gains(with_a_bog(), costs, np.full(5, 0.3))
+    warn_if_a_loop_gains(with_a_bog(), costs, np.array([0, 0, 0, np.inf, 0]))
+    with pytest.warns(UserWarning, match="a loop through state 0, action 0 gains"):
+        warn_if_a_loop_gains(with_a_bog(), costs, np.full(5, 0.1))
+
+
 def test_a_loop_that_a_limit_bounds_may_gain():
     laps = Constraint([1, 0, 0, 0, 0], at_most=4)
     x = FlowPolytope(with_a_bog(), constraints=[laps]).linear_minimizer([-3, 6, 0, 1, 1])
@@ -116,7 +126,7 @@ def test_learners_find_the_way_through_a_town(learner):
     assert lpmdp.regret(mdp, learned.policy) < 0.03  # the optimum is 1.3; chance is worth 25
 
 
-@pytest.mark.filterwarnings("ignore:.*never sampled")
+@pytest.mark.filterwarnings("ignore:.*never sampled", "ignore:.*pays not to")
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize("shift", [0, -2])
 def test_no_policy_circles_though_loops_seem_to_pay(learner, shift):
@@ -147,18 +157,19 @@ def test_learners_keep_a_limit_among_loops(learner):
     assert steps_of(mdp, learned.policy) < np.inf
 
 
-def test_a_limit_that_only_an_unentered_loop_keeps_is_refused():
+def with_a_lay_by():
+    """State 0 ends or moves on to state 1, which waits or ends."""
     rows = [[0, 0], [0, 1], [0, 1], [0, 0]]
-    mdp = lpmdp.from_pairs(
-        rows,
-        [0, 0, 1, 1],
-        [0, 1, 0, 1],
-        costs=[0, 9, 1, 9],
-        ending=[1, 0, 0, 1],
-        discount=1,
-        start=0,
-    )
-    with pytest.raises(ModelError, match="loop through state 1.*never enters"):
+    options = {"costs": [0, 9, 1, 9], "ending": [1, 0, 0, 1], "discount": 1, "start": 0}
+    return lpmdp.from_pairs(rows, [0, 0, 1, 1], [0, 1, 0, 1], **options)
+
+
+def test_a_limit_is_not_owed_to_a_loop_that_is_never_entered():
+    mdp = with_a_lay_by()
+    limits = as_limits(mdp, Constraint([0, 1, 1, 0], at_least=0.25))
+    x = Occupancies(mdp, mdp.start, limits).attainable(np.array([1, 0, 0.25, 0]))
+    assert x == pytest.approx([0.75, 0.25, 0, 0.25])
+    with pytest.raises(ModelError, match=r"loop through state 1.*never enters"):
         lpmdp.learn(mdp, "psgd", samples=500, constraints=Constraint([0, 0, 1, 0], at_least=2))
 
 
