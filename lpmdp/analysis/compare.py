@@ -20,6 +20,7 @@ from lpmdp.data.samplers import Sampler
 from lpmdp.exact.evaluation import from_start, optimum
 from lpmdp.exact.solve import solve
 from lpmdp.gym.spaces import check_environment, is_environment
+from lpmdp.inference.features import Features, as_features
 from lpmdp.learners.driver import advance
 from lpmdp.learners.learn import LEARNERS, as_learner, learn
 from lpmdp.learners.protocol import Learner, Run, started
@@ -226,6 +227,7 @@ def compare(
     discount: float | None = None,
     sampler: Sampler | None = None,
     env: Any = None,
+    features: Features = None,
     constraints: Iterable[Constraint] = (),
     rng: Rng = None,
     n_jobs: int | None = None,
@@ -246,6 +248,8 @@ def compare(
         As in `learn`. Each repeat gets its own copy of an environment, as it is now. In one that
         cannot be copied, the repeats take turns.
     repeats : int
+    features : mapping or list of str
+        As in `learn`. A learner that has no use for them runs without, and can be a baseline.
     n_jobs : int
         Worker processes; all cores by default. Inside `joblib.parallel_config(backend="dask")` the
         repeats go to the cluster. The regrets are the same however they are run.
@@ -278,10 +282,11 @@ def compare(
     options = {"samples": samples, "discount": discount, "sampler": sampler, "constraints": limits}
     if isinstance(mdp, MDP):
         original = Original(env)
-        run = partial(_regret_frame, mdp, original, options)
+        known = None if features is None else as_features(mdp, features)
+        run = partial(_regret_frame, mdp, original, {**options, "features": known})
     else:
         original = Original(mdp)
-        run = partial(_value_frame, original, {**options, "env": env})
+        run = partial(_value_frame, original, {**options, "env": env, "features": features})
     jobs = [
         partial(_repeat, partial(run, learner), name, entropy, repeat)
         for name, learner in named.items()
@@ -375,7 +380,8 @@ def _regret_frame(
     mdp: MDP, env: Original, options: dict[str, Any], learner: Learner, rng: np.random.Generator
 ) -> "pd.DataFrame":
     """One run's regret at each checkpoint."""
-    watched = learner if options["constraints"] else _Watched(learner, mdp)
+    gaps = None if options["constraints"] else _gaps(mdp)
+    watched = _Watched(learner, gaps) if gaps is not None or options["features"] else learner
     learned = learn(mdp, watched, env=env.copy(), rng=rng, progress=False, **options)
     names = ["samples", "regret", "seconds", "optimal_share", "cumulative_regret"]
     names += ["excess"] if options["constraints"] else []
@@ -393,23 +399,30 @@ def _value_frame(
     return run.history.to_frame().assign(value=values)[["samples", "value", "seconds"]]
 
 
+def _gaps(mdp: MDP) -> Floats:
+    """How much worse each pair is than its state's best."""
+    dynamics = mdp.dynamics
+    values = optimum(mdp).values
+    q_values = dynamics.lookahead(known_costs(mdp, "compare"), values)
+    with np.errstate(invalid="ignore"):  # in a dead end, every action is as bad
+        gaps: Floats = np.fmax(q_values - dynamics.spread(values), 0.0)
+    return gaps
+
+
 @dataclass(frozen=True)
 class _Watched:
-    """A learner whose history also holds its cumulative regret."""
+    """A learner whose history also holds its cumulative regret, and which may ignore features."""
 
     learner: Learner
-    mdp: MDP
+    gaps: Floats | None
 
     def start(self, task: Task) -> Run:
-        costs = known_costs(self.mdp, "compare")
-        dynamics = self.mdp.dynamics
-        values = optimum(self.mdp).values
-        with np.errstate(invalid="ignore"):  # in a dead end, every action is as bad
-            gaps = np.fmax(dynamics.lookahead(costs, values) - dynamics.spread(values), 0.0)
+        _ = task.features  # `learn` refuses a run in which nobody has read them
+        gaps = self.gaps
 
         def details() -> dict[str, float]:
             visits = visits_of(task)
-            if visits is None:
+            if visits is None or gaps is None:
                 return {"cumulative_regret": np.nan}
             taken = visits > 0
             return {"cumulative_regret": float(np.sum(visits[taken] * gaps[taken]))}

@@ -69,11 +69,11 @@ def _episode_return(task: Task, policy: Policy) -> float:
     total = 0.0
     weight = 1.0
     for _ in range(_LONGEST_EPISODE):
-        action = policy.sample(state, task.rng)
-        offered = task.space.actions_in(state)
-        state, reward, terminated, truncated = task.step(
-            action if action in offered else offered[0]
-        )
+        space = task.space
+        allowed = np.zeros(len(space.action_labels), dtype=bool)
+        allowed[space.pair_actions[space.pairs_of(space.state_labels.position(state))]] = True
+        action = policy.sample(state, task.rng, mask=allowed)
+        state, reward, terminated, truncated = task.step(action)
         total += weight * reward
         weight *= task.discount
         if terminated or truncated or weight < _NEGLIGIBLE_WEIGHT:

@@ -229,7 +229,7 @@ def _ratios(mdp: MDP, target: Floats, behaviour: Floats) -> Floats:
     return ratios
 
 
-def _feature_table(mdp: MDP, features: ArrayLike | Callable[[Any], ArrayLike]) -> Floats:
+def _feature_table(mdp: MDP, features: Any) -> Floats:
     table = as_finite("features", [*map(features, mdp.states)] if callable(features) else features)
     if table.ndim != 2 or len(table) != len(mdp.start) or table.size == 0:
         raise ModelError(

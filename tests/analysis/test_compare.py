@@ -214,3 +214,26 @@ def test_a_policy_is_tried_within_the_masks_of_states_that_it_never_met():
     result = lpmdp.compare(env, "model-based", samples=100, repeats=1, rng=0)
     # Nothing that the mask allows costs more than 1, and an episode has 200 steps.
     assert result.to_frame()["value"].min() >= -(1 - 0.99**200) / 0.01 - 1e-9
+
+
+@pytest.mark.parametrize("limits", [[], [lpmdp.Constraint(lambda state, action: 1, at_most=99)]])
+def test_features_reach_the_learners_that_read_them_and_stop_no_other(limits):
+    seen = []
+
+    class Reader:
+        def start(self, task):
+            seen.append(task.features["size"].tolist())
+            return lpmdp.PlugIn().start(task)
+
+    options = {"samples": 60, "repeats": 1, "constraints": limits, "rng": 0, "n_jobs": 1}
+    features = {"size": lambda state, action: state}
+    result = lpmdp.compare(RING, [Reader(), "plug-in"], features=features, **options)
+    assert seen == [[1, 1, 2, 2, 3, 3]]
+    assert list(result.summary().index) == ["Reader", "plug-in"]
+
+
+def test_bad_features_are_refused_by_name():
+    with pytest.raises(ModelError, match="^(?!.*repeats failed).*size"):
+        lpmdp.compare(RING, "plug-in", samples=60, features={"size": [1, 2, 3, 4]})
+    with pytest.raises(ModelError, match="features= needs a model"):
+        lpmdp.compare(Levers((0, 1)), "sarsa", samples=9, features=["size"], n_jobs=1)
