@@ -104,10 +104,13 @@ class RelaxedRounds:
         final = max(SIX_DIGITS, max(run.enough, run.sweep.rounding) / size / 10)
         moved = 3 * changed / len(choice)
         shrink = max(final, min(0.2, moved, 100 * moved**2))
-        residual = (run.sweep.values - self._values) / size
+        residual = run.sweep.values - self._values
+        residual /= size
         correction, sweeps, reached = self._relaxation.relax(residual, shrink, most)
         self.spent += sweeps
-        self.restart(self._values + size * correction)
+        correction *= size
+        correction += self._values
+        self.restart(correction)
         return reached or run.sweep.residual < size / 10
 
 

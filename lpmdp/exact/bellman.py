@@ -163,6 +163,7 @@ class Bellman:
         self.work = len(self.rows.value) + len(costs)
         self._tie = 0.0
         self._summary = np.zeros(3)
+        self._cuts: dict[int, list[int]] = {}
 
     def _sweep(self, sweep: Callable[..., None], work: int, *shared: object) -> list[float]:
         """The least change, the greatest change and, if the kernel gives it, the largest value."""
@@ -170,12 +171,14 @@ class Bellman:
         if work < 2 * _WORK_PER_THREAD:
             sweep(*shared, 0, states, self._summary)
             return self._summary.tolist()
-        # Each thread takes a range of states with an equal share of the transitions.
-        parts = min(thread_count(), work // _WORK_PER_THREAD)
-        entries = (np.arange(1, parts) * (len(self.rows.value) / parts)).astype(np.uint32)
-        pairs = np.searchsorted(self.rows.start, entries).astype(np.uint32)
-        cuts = [0, *np.searchsorted(self._first_pair, pairs).tolist(), states]
-        summaries = np.zeros((parts, 3))
+        if work not in self._cuts:
+            # Each thread takes a range of states with an equal share of the transitions.
+            parts = min(thread_count(), work // _WORK_PER_THREAD)
+            entries = (np.arange(1, parts) * (len(self.rows.value) / parts)).astype(np.uint32)
+            pairs = np.searchsorted(self.rows.start, entries).astype(np.uint32)
+            self._cuts[work] = [0, *np.searchsorted(self._first_pair, pairs).tolist(), states]
+        cuts = self._cuts[work]
+        summaries = np.zeros((len(cuts) - 1, 3))
         in_parallel(sweep, shared, list(zip(cuts, cuts[1:], summaries, strict=False)))
         lows, highs, sizes = summaries.T.tolist()
         return [min(lows), max(highs), max(sizes)]

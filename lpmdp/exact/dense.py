@@ -14,7 +14,9 @@ from lpmdp.model.dynamics import Dynamics
 MOST_TO_EVALUATE = 320  # states
 MOST_TO_SOLVE = 99  # states; from 100 on, LAPACK also wakes its threads
 _MOST_ENTRIES = 300_000  # pairs times states
-_AHEAD = 8000  # multiply-adds of sweeps, which take less time than a round
+# In multiply-adds: sweeps that take less time than a round, and what it costs to begin a sweep.
+_AHEAD = 10_000
+_TURN = 100
 
 
 def is_small(dynamics: Dynamics) -> bool:
@@ -29,7 +31,7 @@ def dense_policy_iteration(run: Run, values: Floats) -> None:
     """
     equations = run.dynamics.kept(_equations)
     bellman = run.bellman
-    ahead = min(1 + _AHEAD // bellman.work, run.dynamics.n_states)
+    ahead = 1 + _AHEAD // (bellman.work + _TURN)
     previous = None
     # Sweeps look ahead between evaluations, which most often leaves only one to make.
     while not run.stops_at(bellman.improve(values, ahead)):

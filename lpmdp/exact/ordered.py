@@ -67,10 +67,11 @@ def _store(
                 if column[entry] != state:
                     away += value[entry]
             leaving = 1.0 - discount + discount * away
+            scale = discount / leaving
             for entry in range(start[pair], start[pair + 1]):
                 if column[entry] != state:
                     new_column[filled] = place[column[entry]]
-                    new_value[filled] = value[entry] * (discount / leaving)
+                    new_value[filled] = value[entry] * scale
                     filled += 1
             stored.pair[row] = pair
             stored.leaving[row] = leaving

@@ -116,7 +116,7 @@ def _relax(
 ) -> int:
     """Sweep until the change has shrunk by a factor. Returns the sweeps made, negated if not.
 
-    `work` starts at 0, and its first row gets the answer. Two extrapolations follow each sweep.
+    The first row of `work` starts at 0 and gets the answer. Two extrapolations follow each sweep.
     The level that all states share would settle only at the rate of the discount, so it is fitted
     by least squares: raising it by 1 lowers a sweep's change by `drop`. Then Anderson's step, the
     best mix of the last two sweeps, removes the slowest part that is left.
@@ -227,24 +227,28 @@ class Relaxation:
         self._rows = rows
         self._room = room
         self._discount = discount
-        self._is_long = room.sum() > _LONG
+        size = len(choice)
+        entries = int(room.sum())
+        self._is_long = entries > _LONG
+        # These are made once, since fresh memory takes longer to get than to sweep.
+        start = np.zeros(size + 1, dtype=np.uint32)
+        stored = Rows(start, np.empty(entries, dtype=np.uint32), np.empty(entries))
+        place, stop, held = np.empty((3, size), dtype=np.uint32)
+        self._arranged = Arranged(place, stored, stop, held, np.empty(size))
+        self._work = np.zeros((6, size))
         self._arrange(unsigned(choice))
 
     def _arrange(self, choice: Indices) -> None:
-        size = len(choice)
-        order = np.empty(size, dtype=np.uint32)
-        _order(self._rows, choice, order, np.empty_like(order), np.zeros_like(order))
+        arranged = self._arranged
+        order = np.empty_like(choice)
+        _order(self._rows, choice, order, arranged.stop, np.zeros_like(order))
         self._order = order.astype(np.intp)
-        self._place = np.empty_like(self._order)
-        self._place[self._order] = np.arange(size)
-        start = np.zeros(size + 1, dtype=np.uint32)
-        np.cumsum(self._room[self._order], dtype=np.uint32, out=start[1:])
-        stored = Rows(start, np.empty(start[-1], dtype=np.uint32), np.empty(start[-1]))
-        nothing = np.full(size, len(self._rows.start), dtype=np.uint32)
-        stop = np.empty_like(order)
-        self._arranged = Arranged(unsigned(self._place), stored, stop, nothing, np.empty(size))
-        _load(self._rows, self._discount, choice, self._arranged)
-        self._drop: Floats | None = None
+        arranged.place[self._order] = np.arange(len(order), dtype=np.uint32)
+        self._place = arranged.place.astype(np.intp)
+        np.cumsum(self._room.take(self._order), dtype=np.uint32, out=arranged.rows.start[1:])
+        arranged.held.fill(len(self._rows.start))
+        _load(self._rows, self._discount, choice, arranged)
+        self._has_drop = False
         self._changed = 0
 
     def choose(self, choice: Ints, changed: int) -> None:
@@ -257,15 +261,19 @@ class Relaxation:
 
     def relax(self, b: Floats, shrink: float, most: int) -> tuple[Floats, int, bool]:
         """x by extrapolated sweeps, their number, and whether the residual shrank so far."""
-        work = np.zeros((4, len(b)))
-        if self._drop is None:
-            swept = np.ones(len(b))
-            _sweep(self._arranged, work[0], swept)
-            self._drop = 1 - swept
-        scaled = b[self._order] * self._arranged.stay
-        arguments = (self._arranged, scaled, self._drop, work, shrink, most)
+        work = self._work
+        x, drop, scaled = work[0], work[4], work[5]
+        x.fill(0.0)
+        if not self._has_drop:
+            drop.fill(1.0)
+            _sweep(self._arranged, x, drop)
+            np.subtract(1.0, drop, out=drop)
+            self._has_drop = True
+        b.take(self._order, out=scaled, mode="clip")  # with no check of bounds, it needs no copy
+        scaled *= self._arranged.stay
+        arguments = (self._arranged, scaled, drop, work, shrink, most)
         sweeps = interruptible(lambda: _relax(*arguments), long=self._is_long and most > 50)
-        return work[0][self._place], abs(sweeps), sweeps > 0
+        return x.take(self._place), abs(sweeps), sweeps > 0
 
     def krylov(self, b: Floats, enough: float) -> Floats:
         """x by BiCGSTAB, which copes with many slow parts, to a residual of about `enough`."""
