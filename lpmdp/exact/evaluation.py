@@ -47,7 +47,8 @@ def evaluate(
     mdp : MDP
     policy : Policy, mapping, function, sequence or matrix
         Anything that `Policy` takes. To change by period, give a list with a policy for each
-        period, or a `HorizonSolution`, whose own `terminal_values` then count too.
+        period, or a `HorizonSolution`, whose own `terminal_values` then count too. Where a policy
+        from `improve` makes no claim, a warning names the action that is assumed.
     horizon : int
         Count only this many steps. By default a policy that changes runs to its last period.
     measure : str

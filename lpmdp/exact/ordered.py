@@ -15,6 +15,7 @@ FEW_SWEEPS = 12  # they take about as long as evaluating a policy whose chain is
 _DEEP = 100  # with the end fewer steps away, a window would soon cover all the states
 _LEAST_STEP = 256  # states; a sweep of fewer takes less time than the call
 _WIDEST = 60  # steps; if a window grows past them, nothing settles behind it
+_MARGIN = 30  # by which the window is stricter than the sweeps that follow it
 _LONG = 500_000  # transitions whose sweeps take long enough to keep Ctrl-C waiting
 
 
@@ -136,11 +137,12 @@ def _sweep(
     return longest if all_settled else -longest
 
 
-def _slide(stored: _Stored, costs: Floats, values: Floats, choice: Indices, effort: Effort) -> None:
+def _slide(stored: _Stored, costs: Floats, values: Floats, choice: Indices, effort: Effort) -> int:
     """Sweep a window that moves outwards, and leave behind the states that have settled.
 
     Whole sweeps are wasted on far states while the near ones are still wrong. If steps drift
-    towards the end, each state needs only a few sweeps here, however far out it lies.
+    towards the end, each state needs only a few sweeps here, however far out it lies. Returns
+    the number left behind.
     """
     step = max(int(2 * len(values) / effort.reach), _LEAST_STEP)
     once = effort._replace(most=1)
@@ -151,11 +153,12 @@ def _slide(stored: _Stored, costs: Floats, values: Floats, choice: Indices, effo
         cuts = np.array([begin, begin + len(window)], dtype=np.uint32)
         _sweep(stored, cuts, costs, values, choice, once)
         # What is left behind is not swept again, so it must be well within what is enough.
-        slack = effort.enough / 30 + 4 * EPSILON * np.abs(window)
+        slack = effort.enough / _MARGIN + 4 * EPSILON * np.abs(window)
         moving = first(np.abs(window - before) > slack)
         begin += len(window) if moving is None else moving
         if begin == len(values) or front - begin > _WIDEST * step:
-            return
+            break
+    return begin
 
 
 class Swept(NamedTuple):
@@ -237,7 +240,10 @@ class OrderedSweeps:
         rows = unsigned(stored.first_pair[:-1] + offsets.take(order))
         working = values.take(order)
         if afresh and _DEEP <= effort.reach < np.inf and 2 * self.largest_component > len(order):
-            _slide(stored, scaled, working, rows, effort)
+            behind = working[: _slide(stored, scaled, working, rows, effort)]
+            # What the window left is settled only to rounding, which later sweeps would stir up.
+            stirred = _MARGIN * EPSILON * float(np.abs(behind).max(initial=0.0))
+            effort = effort._replace(enough=max(effort.enough, stirred))
         sweeps = interruptible(
             lambda: _sweep(stored, cuts, scaled, working, rows, effort),
             long=len(stored.rows.value) > _LONG,

@@ -138,7 +138,7 @@ def swept_errors(run: Run, settled: Swept, effort: Effort) -> Floats | None:
     worst[choice] = own  # below 0, so that passing the check also proves that the policy ends
     margin = -2 * float(own.min())
     effort = effort._replace(enough=margin / 2)
-    swept = run.ordered.run(worst - margin, np.zeros(len(values)), choice, effort)
+    swept = run.ordered.run(worst - margin, np.zeros(len(values)), choice, effort, afresh=True)
     if not swept.settled:
         return None
     check = advantages(dynamics, worst, swept.values)

@@ -80,7 +80,7 @@ def test_the_moving_window_saves_sweeps_and_changes_no_answer(monkeypatch, disco
     monkeypatch.setattr(ordered, "_DEEP", np.inf)
     slow = lpmdp.solve(grid)
     assert np.abs(quick.values - slow.values).max() <= quick.error_bound + slow.error_bound < 2e-6
-    assert discount == 1 or quick.iterations < slow.iterations / 2
+    assert quick.iterations <= max(slow.iterations / 2, 1)
 
 
 @pytest.mark.parametrize("discount", [0.9, 1])
