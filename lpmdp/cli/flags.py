@@ -2,13 +2,19 @@
 
 import math
 import shlex
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from typing import Any
 
 from lpmdp._base.errors import Option
 
-_RENAMED = {"columns": "column", "measures": "measure", "rng": "seed", "n_jobs": "jobs"}
+_RENAMED = {
+    "columns": "column",
+    "measures": "measure",
+    "features": "feature",
+    "rng": "seed",
+    "n_jobs": "jobs",
+}
 
 
 def add_seed(command: ArgumentParser) -> None:
@@ -21,6 +27,15 @@ def add_jobs(command: ArgumentParser) -> None:
 
 def add_repeatable(group: Any, flag: str, metavar: str, purpose: str, kind: Any = str) -> None:
     group.add_argument(flag, action="append", default=[], type=kind, metavar=metavar, help=purpose)
+
+
+class OneOrMore(Action):
+    """A flag that gives its value, or a list of them if it is repeated."""
+
+    def __call__(self, parser: Any, options: Namespace, value: Any, flag: Any = None) -> None:
+        held = getattr(options, self.dest)
+        earlier = [held] if isinstance(held, str) else held
+        setattr(options, self.dest, value if earlier is None else [*earlier, value])
 
 
 def _number(text: str) -> float:

@@ -9,6 +9,7 @@ from lpmdp.cli.flags import (
     add_seed,
 )
 from lpmdp.cli.inputs import (
+    add_dayfirst,
     add_reading,
     reading_of,
 )
@@ -30,14 +31,17 @@ def improve_flags(command: ArgumentParser) -> None:
     add("--confidence", type=float, default=0.95, help="default: 0.95")
     add_seed(command)
     add_output(command, "the recommended changes")
-    add = add_reading(command).add_argument
+    reading = add_reading(command)
+    add_dayfirst(reading)
+    add = reading.add_argument
     add("--sort", action="store_true", help="put the rows in order of episode and step")
     add("--skip-missing", action="store_true", help="cut episodes where a step or value is missing")
-    add(
-        "--cut-short",
-        action=BooleanOptionalAction,
-        help="whether episodes stop only because the record does",
-    )
+    for flag, default, purpose in (
+        ("--cut-short", None, "whether episodes stop only because the record does"),
+        ("--ordered", True, "--no-ordered says that the rows are separate steps"),
+        ("--resets", None, "whether the log shows a vector environment's resets as steps"),
+    ):
+        add(flag, action=BooleanOptionalAction, default=default, help=purpose)
 
 
 def improve(options: Namespace) -> Report:
@@ -47,7 +51,10 @@ def improve(options: Namespace) -> Report:
         sort=options.sort,
         cut_short=options.cut_short,
         skip_missing=options.skip_missing,
-        sheet=options.sheet or 0,
+        ordered=options.ordered,
+        dayfirst=options.dayfirst,
+        resets=options.resets,
+        sheet=options.sheet,
         **reading_of(options, options.column),
     )
     advice = lpmdp.improve(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import lpmdp
 from lpmdp._base.errors import ModelError, nearest, warn
 from lpmdp.cli.flags import (
+    OneOrMore,
     add_repeatable,
     name_and_number,
     name_and_role,
@@ -20,9 +21,10 @@ _DRAWS = 2_000_000
 _LIVE_STEPS = 100_000  # Gymnasium takes some thousands a second, and our own sampling millions
 
 
-def add_model(command: ArgumentParser) -> None:
+def add_model(command: ArgumentParser, optional: bool = False) -> None:
     add = command.add_argument
-    add("model", metavar="MODEL", help="a built-in name (ring), a Gymnasium id, or a file")
+    kinds = "a built-in name (ring), a Gymnasium id, or a file"
+    add("model", nargs="?" if optional else None, metavar="MODEL", help=kinds)
     add("--discount", type=float, help="from 0 to 1; a CSV file or a workbook needs it")
     add("--start", metavar="STATE", help="the state in which episodes begin")
 
@@ -32,6 +34,7 @@ def add_model(command: ArgumentParser) -> None:
         table, "--worth", "STATE=VALUE", "a terminal state and its value", name_and_number
     )
     table.add_argument("--sense", choices=("cost", "reward"), help="if there is neither column")
+    table.add_argument("--counted", action="store_true", help="the next states' cells are counts")
 
     limits = command.add_argument_group("other quantities than the cost")
     add_repeatable(limits, "--measure", "COLUMN", "report the policy's expected total of this")
@@ -41,12 +44,28 @@ def add_model(command: ArgumentParser) -> None:
 
 def add_reading(command: ArgumentParser) -> Any:
     group = command.add_argument_group("reading CSV files and workbooks")
-    group.add_argument("--sheet", help="a sheet's name, or its position from 0")
+    add = group.add_argument
+    add("--sheet", action=OneOrMore, help="a name, or a position from 0; repeat it to join sheets")
     add_repeatable(group, "--column", "NAME=ROLE", "a column's role: from=state", name_and_role)
     add_repeatable(group, "--ignore", "COLUMN", "leave a column out, with no warning")
-    group.add_argument("--encoding", default="utf-8", help="default: utf-8")
-    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="if it is ambiguous")
+    add("--encoding", default="utf-8", help="default: utf-8")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="if it is ambiguous")
     return group
+
+
+def add_dayfirst(group: Any) -> None:
+    purpose = "whether 01/02/2024 is in February, if the dates do not show it"
+    group.add_argument("--dayfirst", action=BooleanOptionalAction, help=purpose)
+
+
+def add_features(command: Any) -> None:
+    add_repeatable(command, "--feature", "COLUMN", "a known quantity that may foretell the cost")
+
+
+def features_of(options: Namespace) -> dict[str, Any]:
+    """The argument `features`, if there are any."""
+    names = list(dict.fromkeys(getattr(options, "feature", [])))
+    return {"features": names} if names else {}
 
 
 def is_table(name: str) -> bool:
@@ -80,11 +99,15 @@ def world_of(options: Namespace) -> tuple[Any, dict[str, Any]]:
                 f"The model has no {mdp.sense}s to sample. With a log, use solve --log FILE."
             )
         samples = _DRAWS if options.samples is None else options.samples
-        return mdp, {"samples": samples, "constraints": constraints_of(options)}
+        return mdp, {
+            "samples": samples,
+            "constraints": constraints_of(options),
+            **features_of(options),
+        }
 
     _check_table_flags(options)
-    if options.start is not None or measures_of(options):
-        raise ModelError(f"{options.model} has no table; leave out --start, measures and limits.")
+    if options.start is not None or measures_of(options) or features_of(options):
+        raise ModelError(f"{options.model} has no table; leave out --start and all measures.")
     samples = _LIVE_STEPS if options.samples is None else options.samples
     return env, {"samples": samples, "discount": options.discount}
 
@@ -100,7 +123,7 @@ def reading_of(options: Namespace, roles: Iterable[tuple[str, str]]) -> dict[str
 
 def states_named(mdp: lpmdp.MDP, names: list[str]) -> list[Any]:
     """The labels that some text on the command line stands for."""
-    from lpmdp.tables.cells import matching
+    from lpmdp.tables.labels import matching
 
     states = mdp.space.state_labels
     labels = []
@@ -147,16 +170,17 @@ def _table_model(options: Namespace, usual_discount: float | None) -> lpmdp.MDP:
         sheet=options.sheet,
         terminal=dict.fromkeys(options.terminal) | dict(options.worth),
         may_lack_rows=getattr(options, "reach", []) + getattr(options, "avoid", []),
-        measures=measures_of(options),
+        measures=measures_of(options) + getattr(options, "feature", []),
+        counted=options.counted,
         sense=options.sense,
         **reading_of(options, roles),
     )
 
 
 def _check_table_flags(options: Namespace) -> None:
-    if options.terminal or options.worth or options.sense:
+    if options.terminal or options.worth or options.sense or options.counted:
         raise ModelError(
-            "--terminal, --worth and --sense are for CSV files and workbooks; leave them out."
+            "--terminal, --worth, --sense and --counted are for tables; leave them out."
         )
     describes_a_table = options.column or options.ignore or options.sheet
     if describes_a_table and not getattr(options, "log", None):

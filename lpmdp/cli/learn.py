@@ -16,6 +16,7 @@ from lpmdp.cli.flags import (
     count,
 )
 from lpmdp.cli.inputs import (
+    add_features,
     add_model,
     measures_of,
     world_of,
@@ -39,6 +40,7 @@ _WITH_NO_MODEL = ["model-based", "q-learning", "sarsa"]
 def learn_flags(command: ArgumentParser) -> None:
     add_model(command)
     _add_samples(command)
+    add_features(command)
     command.add_argument("--learner", help="default: focused-psgd, or model-based with no table")
     add_output(command, "the policy")
 
@@ -106,6 +108,7 @@ def _without_a_model(options: Namespace, learned: lpmdp.Learned, facts: dict[str
 def compare_flags(command: ArgumentParser) -> None:
     add_model(command)
     _add_samples(command)
+    add_features(command)
     add = command.add_argument
     add("--learners", nargs="+", metavar="NAME", help="default: the main ones that suit the model")
     add("--repeats", type=count, default=10, help="default: 10")

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lpmdp._base.display import figure
 from lpmdp._base.errors import ModelError
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def check_outputs(options: Namespace) -> None:
     """Refuse files that cannot be written before the work is done, and not after."""
     from lpmdp.tables.output import check_table_name, check_writable
 
-    taken = [getattr(options, name, None) for name in ("model", "log")]
+    taken = [getattr(options, name, None) for name in ("model", "log", "study", "answers")]
     for flag in ("output", "plot"):
         path = getattr(options, flag, None)
         if path is None:
@@ -119,5 +120,5 @@ def printed(table: pd.DataFrame) -> str:
 
 
 def _cell(value: Any) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = figure(value) if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)

@@ -11,14 +11,18 @@ import numpy as np
 import lpmdp
 from lpmdp._base.errors import ModelError, Option, warn, worded
 from lpmdp.cli.flags import (
+    OneOrMore,
     add_repeatable,
     as_flag,
     count,
     name_and_role,
 )
 from lpmdp.cli.inputs import (
+    add_dayfirst,
+    add_features,
     add_model,
     constraints_of,
+    features_of,
     is_table,
     measures_of,
     model_of,
@@ -33,7 +37,15 @@ from lpmdp.cli.report import (
     printed,
 )
 
-_WITH_LOG = ("unseen", "value_range", "noise_sd", "skip_missing", "log_sheet", "log_column")
+_WITH_LOG: tuple[str, ...] = (
+    "unseen",
+    "value_range",
+    "noise_sd",
+    "skip_missing",
+    "log_sheet",
+    "log_column",
+)
+_WITH_LOG += ("dayfirst", "feature")
 _WITH_REACH = ("avoid", "minimise")
 _PROVED = "The policy is proved optimal."
 
@@ -66,7 +78,9 @@ def solve_flags(command: ArgumentParser) -> None:
     add("--noise-sd", type=float, help="the noise's standard deviation")
     add("--suggest", type=count, default=100, metavar="N", help="samples to plan; default: 100")
     add("--skip-missing", action="store_true", help="leave out rows whose value is blank or n/a")
-    add("--log-sheet", metavar="SHEET", help="the log's sheet, in a workbook")
+    add_dayfirst(logged)
+    add_features(logged)
+    add("--log-sheet", action=OneOrMore, metavar="SHEET", help="the log's sheet, in a workbook")
     add_repeatable(logged, "--log-column", "NAME=ROLE", "as --column, for the log", name_and_role)
 
 
@@ -143,7 +157,7 @@ def _from_log(options: Namespace, mdp: lpmdp.MDP) -> Report:
     with suppress(TypeError, ValueError):
         unseen = float(unseen)
     seen = _observations(options, mdp, value_range)
-    solution = lpmdp.fit(mdp, seen, unseen=unseen)
+    solution = lpmdp.fit(mdp, seen, unseen=unseen, **features_of(options))
 
     noise = {
         "confidence": options.confidence,
@@ -151,7 +165,9 @@ def _from_log(options: Namespace, mdp: lpmdp.MDP) -> Report:
         "noise_sd": options.noise_sd,
     }
     proof = lpmdp.certify(mdp, solution.policy, seen, **noise)
-    plan = lpmdp.suggest(mdp, seen, options.suggest, policy=solution.policy, **noise)
+    plan = lpmdp.suggest(
+        mdp, seen, options.suggest, policy=solution.policy, **noise, **features_of(options)
+    )
 
     facts = {"objective": solution.objective}
     for name in ("samples", "regret_bound", "confidence", "approximate"):
@@ -183,7 +199,8 @@ def _observations(options: Namespace, mdp: lpmdp.MDP, value_range: Any) -> lpmdp
             mdp,
             value_range=value_range,
             skip_missing=options.skip_missing,
-            sheet=options.log_sheet or sheet or 0,
+            sheet=options.log_sheet or sheet,
+            dayfirst=options.dayfirst,
             **reading_of(options, roles + options.log_column),
         )
     except ModelError as error:

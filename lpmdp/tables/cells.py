@@ -1,32 +1,25 @@
-"""A table's cells as labels, flags and numbers. Each distinct cell is read once."""
+"""A table's cells as flags and numbers. Each distinct cell is read once."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from decimal import Decimal
-from itertools import chain, islice
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp._base.errors import ModelError, Option
-from lpmdp.model.labels import Labels, all_integers, natural_order, plain
+from lpmdp.model.labels import plain
 from lpmdp.tables.table import Table
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 BLANK = -1  # the code of a blank cell, and the position of its label
 
-_WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0+)?")
-_ALL_WHOLE = re.compile(rf"(?:{_WHOLE.pattern}\0)*+")
-_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True)
-_FLAGS |= dict.fromkeys(["false", "f", "no", "n", "0", ""], False)
-MISSING = ("", "n/a", "N/A", "#N/A", "NA", "NaN", "nan", "null", "NULL", "None")
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y"], True)
+_FLAGS |= dict.fromkeys(["false", "f", "no", "n", ""], False)
+MISSING = ("", "n/a", "N/A", "#N/A", "NA", "NaN", "nan", "null", "NULL", "None", "<NA>")
 
 _ANY_CASE_MISSING = frozenset(map(str.casefold, MISSING))
 _CURRENCY = re.compile(r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪₫฿₱₦₴]")
@@ -45,8 +38,6 @@ _NUMBERS = {
 }
 # Unicode's own normal form would go too far: it makes 102 of 10².
 _PLAIN = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | str.maketrans("−￥￡", "-¥£")
-_COUNT = re.compile(r"[-+\d]\d*[.,]?\d*([eE][-+]?\d+)?")
-_CELLS_JUDGED = 500
 _LONGEST_NUMBER = 400  # characters
 
 
@@ -68,105 +59,12 @@ def distinct_cells(table: Table, role: str) -> tuple[Ints, list[Any]]:
     return codes, list(map(plain, distinct.tolist()))
 
 
-def label_cells(
-    table: Table, role: str, may_be_blank: Bools | bool = False
-) -> tuple[Ints, list[Any]]:
-    """As `distinct_cells`, with a file's text tidied, which can leave a label in the list twice."""
-    codes, labels = distinct_cells(table, role)
-    if table.from_file:
-        labels = list(map(str.strip, labels))
-        if not all(map(str.isascii, labels)):
-            labels = [unicodedata.normalize("NFC", label) for label in labels]
-        if "" in labels:
-            kept = np.array([*map(bool, labels), False])
-            codes = np.where(kept, np.cumsum(kept) - 1, BLANK).astype(np.int32)[codes]
-            labels = list(filter(None, labels))
-
-    row = first((codes < 0) & ~np.asarray(may_be_blank))
-    if row is not None:
-        hint = " For a step that ends the episode, add a column `ends` and set it to true."
-        raise ModelError(
-            f"The {role} is blank on {table.where(row)}. Fill it in, with no merged cells, or "
-            f"remove the row if it holds units, a total or a note."
-            + (hint if role == "next_state" else "")
-        )
-    return codes, labels
-
-
-def shared_labels(
-    table: Table, kind: str, *columns: tuple[Ints, list[Any]]
-) -> tuple[Labels, list[Ints]]:
-    """The labels that some columns of `label_cells` hold between them, and each row's position."""
-    cells = list(chain.from_iterable(distinct for _, distinct in columns))
-    numbers = whole_numbers(cells) if table.from_file else None
-    if not table.from_file and all_integers(cells):
-        numbers = np.array(cells, dtype=np.int64)
-    if numbers is not None:
-        ascending, places = np.unique(numbers, return_inverse=True)
-        labels = tuple(ascending.tolist())
-    else:
-        labels = tuple(natural_order(cells))
-        place_of = dict(zip(labels, range(len(labels)), strict=True))
-        places = np.array([*map(place_of.__getitem__, cells)])
-
-    positions: list[Ints] = []
-    for codes, distinct in columns:
-        own_places = np.append(places[: len(distinct)], BLANK).astype(np.int32)
-        positions.append(own_places[codes])
-        places = places[len(distinct) :]
-    return Labels(kind, labels), positions
-
-
-def whole_numbers(texts: list[str]) -> Ints | None:
-    """Labels as integers if all are plainly so. 007 is not, and keeps every label as text."""
-    joined = "\0".join([*texts, ""])  # one search is faster than many
-    if not _ALL_WHOLE.fullmatch(joined):
-        return None
-    without_decimals = re.sub(r"\.0+", "", joined)
-    return np.fromstring(without_decimals.replace("\0", " "), dtype=np.int64, sep=" ")
-
-
-def skeleton(label: str) -> str:
-    """What is left of a label when the usual slips of typing are taken away."""
-    text = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
-    return text.partition(".")[0] if "." in text and _WHOLE.fullmatch(text) else text
-
-
-def lookalikes(labels: Labels) -> Iterator[tuple[int, int]]:
-    """The positions of any two labels, such as Run and run, that could be one label mistyped."""
-    if len(labels) == 0 or not isinstance(labels[0], str):
-        return
-    seen: dict[str, int] = {}
-    for position, bare in enumerate(map(skeleton, labels.labels)):
-        twin = seen.setdefault(bare, position)
-        if twin != position:
-            yield twin, position
-
-
-def slip_message(table: Table, labels: Labels, twins: tuple[int, int], *columns: Ints) -> str:
-    def place(position: int) -> str:
-        row = int(np.equal(columns, position).any(axis=0).argmax())
-        return f"{labels[position]!r} ({table.where(row)})"
-
-    return (
-        f"The {labels.kind}s {place(twins[0])} and {place(twins[1])} differ only in letter case, "
-        f"spacing or punctuation. Spell them alike, or give them clearly different names."
-    )
-
-
-def matching(labels: Labels, cells: list[Any]) -> list[int | None]:
-    """Each cell's position among the labels: by value, else by text, else by skeleton."""
-    found = [labels.find(cell) for cell in cells]
-    for spelling in (str, lambda label: skeleton(str(label))):
-        if None not in found:
-            break
-        known: dict[str, int | None] = {}
-        for position, text in enumerate(map(spelling, labels.labels)):
-            known[text] = None if text in known else position
-        for number, cell in enumerate(cells):
-            if found[number] is None:
-                found[number] = known.get(spelling(cell))
-    return found
+def as_flag(cell: Any) -> bool | None:
+    """True or False for any usual way to write them, such as Yes, 0 or 1.0e+00, or else None."""
+    text = unicodedata.normalize("NFKC", str(cell)).casefold().strip().rstrip(".")
+    if text in _FLAGS:
+        return _FLAGS[text]
+    return {0.0: False, 1.0: True}.get(_parse(text.replace(",", "."), "."))
 
 
 def flag_cells(table: Table, role: str) -> Bools:
@@ -174,7 +72,7 @@ def flag_cells(table: Table, role: str) -> Bools:
     if role not in table:
         return np.zeros(len(table), dtype=bool)
     codes, values = distinct_cells(table, role)
-    flags = [_FLAGS.get(skeleton(str(value))) for value in values]
+    flags = list(map(as_flag, values))
     if None in flags:
         bad = flags.index(None)
         name = table.header.name_of(role)
@@ -214,31 +112,16 @@ def number_cells(
             numbers = table.frame[role].to_numpy(dtype=float, na_value=np.nan)
         if not np.isfinite(numbers).all():
             _refuse_unreadable(table, role, numbers, point)
-            blank = first(np.isnan(numbers) & ~np.asarray(may_be_blank))
-            if blank is not None:
-                raise ModelError(
-                    f"The {table.title(role)} on {table.where(blank)} is blank or n/a. Fill it in",
-                    *mend,
-                    ".",
-                )
+            refuse_blank_number(table, role, np.isnan(numbers) & ~np.asarray(may_be_blank), *mend)
         columns[role] = numbers
     return columns
 
 
-def are_counts(cells: Iterable[Any]) -> bool:
-    """Whether most of the first few cells of a `step` column are numbers, and not dates."""
-    texts = [str(cell).strip() for cell in islice(cells, _CELLS_JUDGED)]
-    filled = [text for text in texts if text not in MISSING]
-    return 2 * sum(bool(_COUNT.fullmatch(text)) for text in filled) >= len(filled)
-
-
-def as_dates(cells: "pd.Series") -> "pd.Series":
-    """NaT unless a date is written as 2024-01-31, since 01/02/2024 is in January or in February."""
-    import pandas as pd
-
-    if cells.dtype.kind != "M":
-        cells = cells.astype(str).str.strip()
-    return pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True).dt.tz_localize(None)
+def refuse_blank_number(table: Table, role: str, wrong: Bools, *mend: object) -> None:
+    row = first(wrong)
+    if row is not None:
+        place = f"The {table.title(role)} on {table.where(row)}"
+        raise ModelError(f"{place} is blank or n/a. Fill it in", *mend, ".")
 
 
 def _refuse_unreadable(table: Table, role: str, numbers: Floats, point: str) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from lpmdp._base.arrays import Bools, Ints
 from lpmdp._base.errors import ModelError, Option
 from lpmdp._base.threads import thread_count
-from lpmdp.tables.cells import MISSING, are_counts, as_dates
+from lpmdp.tables.cells import MISSING
 from lpmdp.tables.table import ROWS_SEARCHED, Header, Schema, Table
 
 if TYPE_CHECKING:
@@ -32,9 +32,8 @@ _ROWS_FOR_THREADS = 10_000
 _BYTES_AT_ONCE = 7 * 10**8  # of parsed cells. More are read in parts, and so on one core.
 _WIDEST_LABEL = 64  # bytes, for a column that is read at a fixed width
 _BYTES_OF_AN_OBJECT = 80  # a short str, and the pointer to it
-_DATES = str  # the kind of a column that is read as text, and kept as dates
 _SEPARATORS = ",;\t|"
-_DECIMALS = re.compile(r"-?\d+([.,])(?:\d{1,2}|\d{4,})")  # three digits could be thousands
+_DECIMALS = re.compile(r"-?\d+([.,])(?:\d{1,2}|\d{4,}|\d+[eE].+)")  # 1,200 could be either
 # Text differs in few bits, and so crowds pandas' hash table. An odd factor spreads them out.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _UNSPREAD = np.uint64(pow(int(_SPREAD), -1, 2**64))
@@ -78,14 +77,15 @@ class _Body:
         return f"line {self.lines_above + reader.line_num + 1} of {self.text.file.name}"
 
     def parts(self, kinds: list[Any], decimal: str) -> Iterator["pd.DataFrame"]:
-        """The rows, a part at a time. Each column has a kind: float, object, dates or a width."""
+        """The rows, a part at a time. Each column has a kind: float, object or a width."""
         import pandas as pd
 
         text = self.text
         row_bytes = sum(
-            _BYTES_OF_AN_OBJECT if kind in (object, _DATES) else np.dtype(kind).itemsize
-            for kind in kinds
+            _BYTES_OF_AN_OBJECT if kind is object else np.dtype(kind).itemsize for kind in kinds
         )
+        # Before 3.1, pandas drops the last digits of a long decimal unless it is asked not to.
+        is_exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
         in_parts = row_bytes * text.n_lines > _BYTES_AT_ONCE
         with ExitStack() as stack:
             stream = stack.enter_context(text.file.open(encoding=text.encoding))
@@ -101,6 +101,7 @@ class _Body:
                 names=range(len(kinds)),
                 dtype=dict(enumerate(kinds)),
                 decimal=decimal,
+                float_precision=None if is_exact else "round_trip",
                 keep_default_na=False,
                 na_values={c: MISSING if kind is float else [""] for c, kind in enumerate(kinds)},
                 skip_blank_lines=False,
@@ -148,8 +149,6 @@ def text_table(file: Path, schema: Schema, encoding: str, decimal: str | None) -
         seen = cells[position] + (reached if role == "state" else [])
         is_plain = position in numeric and _are_plain_numbers(seen, point)
         kinds[position] = float if is_plain else _text_kind(seen)
-        if role == "step" and not are_counts(seen):
-            kinds[position] = _DATES
 
     frame, filled = _read(body, header, kinds, point)
     return Table(
@@ -159,7 +158,7 @@ def text_table(file: Path, schema: Schema, encoding: str, decimal: str | None) -
         locate=body.locate,
         from_file=True,
         decimal=decimal,
-        point_is_decimal=body.separator == ",",
+        point_is_decimal=body.separator in ", ",
     )
 
 
@@ -181,6 +180,8 @@ def _read(body: _Body, header: Header, kinds: list[Any], point: str) -> tuple["p
                 break
             present = np.array([_present(part[p], kind) for p, kind in enumerate(kinds)])
             _refuse_long_rows(body, part, present[-1])
+            if body.separator == " ":
+                _refuse_short_rows(body, part, present.any(axis=0) & ~present[-2])
             filled |= present.any(axis=1)
             pieces.append(_with_roles(part, header, kinds))
             in_use.append(present.any(axis=0))
@@ -211,6 +212,14 @@ def _refuse_long_rows(body: _Body, part: "pd.DataFrame", spills: Bools) -> None:
         raise ModelError(
             f"There are more cells than column names on {body.locate(rows[0])}. If a number has a "
             f"decimal comma or a label holds a {body.separator!r}, put it in quotes."
+        )
+
+
+def _refuse_short_rows(body: _Body, part: "pd.DataFrame", short: Bools) -> None:
+    if short.any():
+        raise ModelError(
+            f"There are fewer cells than column names on {body.locate(part.index[short][0])}, and "
+            f"spaces cannot show which is blank. Separate the cells with commas."
         )
 
 
@@ -255,8 +264,6 @@ def _compact(column: "pd.Series", kind: Any) -> Any:
     """Numbers as they are, and text as codes, so that each distinct cell is held once."""
     if kind is float:
         return column.to_numpy()
-    if kind is _DATES:  # all of which may differ, so that codes would save nothing
-        return as_dates(column).to_numpy()
     return _coded(np.asarray(column, kind))
 
 
@@ -330,23 +337,31 @@ def _first_rows(lines: list[str], separator: str, count: int) -> list[list[str]]
 def _find_header(text: _Text, schema: Schema) -> tuple[_Body, list[str]]:
     """Where the rows begin and what separates their cells, and the names of the columns."""
     name = text.file.name
-    best = (0, 0)
+    filled = [line for line in text.opening if line.strip()]
+    # Spaces are common in titles and labels, so they separate cells only where little else could.
+    is_spaced = 2 * sum(set(_SEPARATORS).isdisjoint(line) for line in filled) > len(filled)
+    best = (0, 0, False)
     found = None
     for number, line in enumerate(text.opening[:ROWS_SEARCHED]):
-        for separator in _SEPARATORS if line.strip(_SEPARATORS + " \n") else ():
+        for separator in _SEPARATORS + " " * is_spaced if line.strip(_SEPARATORS + " \n") else ():
             cells = _first_rows(text.opening[number:], separator, 1)[0]  # a quoted name can wrap
-            likeness = schema.likeness(cells)
+            if separator == " ":
+                cells = [
+                    cell for cell in cells if cell not in ("", "#")
+                ]  # NumPy's mark of a header
+            likeness = (*schema.likeness(cells), separator != " ")
             if likeness > best:
                 best = likeness
                 found = (number, separator, cells)
-        if best[0] >= len(schema.usual):
+        if best[0] >= len(schema.usual) and not is_spaced:
             break
     if found is None:
         raise ModelError(f"{name} is empty; it needs the columns {', '.join(schema.usual)}.")
 
     number, separator, cells = found
-    if not schema.is_header(cells, f"line {number + 1} of {name}"):
-        return _Body(text, 0, separator), [""] * len(cells)
+    stand_ins = schema.names_if_data(cells, f"line {number + 1} of {name}")
+    if stand_ins is not None:
+        return _Body(text, 0, separator), stand_ins
     wrapped = [cell.partition("\n")[2] for cell in cells]
     if any(rest.count(separator) >= 2 for rest in wrapped):
         raise ModelError(

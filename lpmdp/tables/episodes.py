@@ -1,32 +1,85 @@
-"""The order of a log's rows: which belong to one episode, and whether any is out of place."""
+"""A log's rows as episodes: their order, their gaps, their resets, and how each one stops."""
 
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints, first
-from lpmdp._base.errors import ModelError, Option, warn
-from lpmdp.tables.cells import are_counts, as_dates, label_cells, number_cells, shared_labels
+from lpmdp._base.errors import ModelError, Option
+from lpmdp.model.labels import Labels
+from lpmdp.tables.cells import BLANK
+from lpmdp.tables.labels import labels_of, refuse_blank, refuse_lookalikes
 from lpmdp.tables.table import Table, key_of
+from lpmdp.tables.times import Clock, unreadable
 
 CUTTING = (", or cut the episode there with ", Option("skip_missing", True))
 _SORTING = (". Put the rows in order, or pass ", Option("sort", True))
-_LONG_WAIT = 1.5  # times the usual wait between rows. Months of 28 to 31 days are all usual.
-_ENOUGH_EPISODES = 5  # fewer say nothing about why they stop
+_ABOUT_EQUAL = 0.15  # so that months of 28 to 31 days are all the usual wait
+_LONG_WAIT = 1.5  # times the usual one
+_ENOUGH_EPISODES = 5  # for their one length to be no accident
+_ENOUGH_STOPS = 3  # for a pattern in all of them to be none
 _BY_CHANCE = 0.001  # a pattern of endings that is likelier than this may be no pattern
+_MISSED_STOPS = 6  # none of so many that were due happens by chance once in 400 times
 
 
-def in_order(table: Table, sort: bool) -> tuple[Table, Bools, Floats | None]:
-    """The table, whether each row is its episode's last, and each row's step or time if known."""
-    episode = _episodes(table)
-    times = _times(table, sort)
+@dataclass
+class Rows:
+    """What is known of each row, as the reading goes on."""
+
+    table: Table
+    states: Labels
+    actions: Labels
+    state: Ints
+    action: Ints  # BLANK in a row that only gives the state in which an episode stopped
+    after: Ints  # BLANK while unknown
+    values: Floats
+    terminated: Bools
+    truncated: Bools
+    is_last: Bools  # of its episode
+    clock: Floats | None  # the times that order the rows
+    times: Floats | None  # and those that date them
+
+    @property
+    def goes_on(self) -> Bools:
+        """Whether the next row takes up where this one leaves off."""
+        return ~(self.is_last | self.terminated | self.truncated)
+
+    @property
+    def pair(self) -> Ints:
+        return self.state.astype(np.int64) * (len(self.actions) + 1) + self.action + 1
+
+    def take(self, kept: Bools) -> "Rows":
+        parts: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays: dict[str, Any] = {
+            name: a[kept] for name, a in parts.items() if isinstance(a, np.ndarray)
+        }
+        return replace(self, table=self.table.take(kept), **arrays)
+
+
+def in_order(table: Table, clock: Clock | None, sort: bool) -> tuple[Any, Bools, Floats | None]:
+    """The order in which to take the rows, and in it each episode's last row and the times."""
+    episode: Ints = np.zeros(len(table), dtype=np.int32)
+    if "episode" in table:
+        labels, (episode,) = labels_of(table, "episode")
+        refuse_blank(table, "episode", episode == BLANK)
+        refuse_lookalikes(table, labels, episode)
+    times = None if clock is None else _usable_times(table, clock, episode, sort)
+    order: Any = slice(None)
     if sort:
         order = np.lexsort((episode,) if times is None else (times, episode))
-        table = replace(table, frame=table.frame.iloc[order])
         episode = episode[order]
         times = None if times is None else times[order]
-
     is_last = np.append(episode[1:] != episode[:-1], True)
+
+    if sort and clock and times is not None and "next_state" not in table:
+        tie = first((np.diff(times) == 0) & ~is_last[:-1])
+        if tie is not None and ((np.diff(order) < 0) & ~is_last[:-1]).any():
+            raise ModelError(
+                f"The {clock.name} is the same on {table.where(order[tie])} and on "
+                f"{table.where(order[tie + 1])}, so it cannot put them in order. Tell their "
+                f"episodes apart in a column `episode`, or number the steps in a column `step`."
+            )
     heads = np.append(0, np.flatnonzero(is_last[:-1]) + 1)
     _, first_visits = np.unique(episode[heads], return_index=True)
     if len(first_visits) < len(heads):
@@ -38,18 +91,45 @@ def in_order(table: Table, sort: bool) -> tuple[Table, Bools, Floats | None]:
             *_SORTING,
             ". If these are two episodes, number them apart.",
         )
-    return table, is_last, times
+    return order, is_last, times
 
 
-def gaps_in_time(table: Table, times: Floats | None, goes_on: Bools, skip_missing: bool) -> Bools:
-    """The rows after which a step is missing. `goes_on` marks those that the next row follows."""
+def _usable_times(table: Table, clock: Clock, episode: Ints, sort: bool) -> Floats | None:
+    """The clock's times, or None where the rows are known to be in order without them."""
+    problem = unreadable(table, clock)
+    if problem is None and clock.cycle:
+        order = np.argsort(episode, kind="stable")
+        turns = np.diff(clock.times[order]) % clock.cycle / clock.cycle
+        place = first((turns > 0.5) & (np.diff(episode[order]) == 0))
+        if place is None:
+            return None
+        problem = f"The {clock.name} on {table.where(order[place + 1])} may have gone backwards"
+    blank = first(np.isnan(clock.times)) if sort else None
+    if problem is None and blank is not None:
+        problem = f"The {clock.name} on {table.where(blank)} is blank"
+    if problem is None:
+        return clock.times
+    if "next_state" in table and not sort:  # which checks the order too
+        return None
+    raise ModelError(
+        f"{problem}, so the order of the rows is unknown. Write a count, or a date such as "
+        f"2024-01-31. If each episode's rows stand in order, pass ",
+        Option("columns", {clock.name: None}),
+        ".",
+    )
+
+
+def gaps_in_time(rows: Rows, clock: Clock | None, skip_missing: bool) -> Bools:
+    """The rows after which a step is missing."""
+    table, times = rows.table, rows.clock
     gaps = np.zeros(len(table), dtype=bool)
-    if times is None or not goes_on.any():
+    if times is None or clock is None:
         return gaps
-    name = table.header.name_of("step") or "step"
+    name = clock.name
     waits = np.diff(times, append=times[-1])
-    shortest = waits.min(where=goes_on & (waits > 0), initial=np.inf)
-    counts_steps = (times % 1 == 0).all() and (shortest == 1 or "step" in key_of(name))
+    goes_on = rows.goes_on & ~np.isnan(waits)
+    if not goes_on.any():
+        return gaps
     otherwise = ("; if it does not number the steps, pass ", Option("columns", {name: None}), ".")
 
     row = first(goes_on & (waits < 0))
@@ -72,95 +152,273 @@ def gaps_in_time(table: Table, times: Floats | None, goes_on: Bools, skip_missin
             Option("sort", True),
             *otherwise,
         )
-    if not counts_steps:
-        row = first(goes_on & (waits > _LONG_WAIT * np.median(waits[goes_on])))
-        if row is not None and shortest < np.inf:
-            warn(
-                f"The {name} jumps by more than usual on {table.where(row + 1)}, so there may be a "
-                f"gap. Every row still counts as one step after the last. If that is right, pass ",
-                Option("columns", {name: None}),
-                ".",
-            )
-        return gaps
 
-    row = first(goes_on & (waits == 0))
-    if row is not None:
-        raise ModelError(
-            f"The {name} on {table.where(row + 1)} repeats that of the row before. Remove one of "
-            f"the rows, or tell their episodes apart in a column `episode`",
-            *otherwise,
-        )
-    gaps = goes_on & (waits > 1)
+    if clock.kind == "date" and (waits == 3).any():
+        waits = _in_working_days(times, waits)
+    shortest = waits.min(where=goes_on & (waits > 0), initial=np.inf)
+    is_whole = not (times % 1 > 0).any() and key_of(name) != "year"
+    if is_whole and (shortest == 1 or "step" in key_of(name)):
+        row = first(goes_on & (waits == 0))
+        if row is not None:
+            raise ModelError(
+                f"The {name} on {table.where(row + 1)} repeats that of the row before. Remove one "
+                f"of the rows, or tell their episodes apart in a column `episode`",
+                *otherwise,
+            )
+        gaps = goes_on & (waits > 1)
+    elif "next_state" not in table:  # which would show a missing row by itself
+        usual = np.quantile(waits[goes_on], 0.5, method="lower")
+        is_even = np.mean(np.abs(waits[goes_on] - usual) < _ABOUT_EQUAL * usual) > 0.5
+        gaps = goes_on & (waits > _LONG_WAIT * usual) & is_even
+
     row = first(gaps)
     if row is not None and not skip_missing:
+        ends = times[row : row + 2]
+        shown = (
+            ends.astype("datetime64[D]") if clock.kind == "date" else [f"{t:.10g}" for t in ends]
+        )
         raise ModelError(
-            f"There is a gap in an episode: the {name} jumps from {times[row]:.0f} to "
-            f"{times[row + 1]:.0f} on {table.where(row + 1)}. Add the missing rows",
+            f"There is a gap in an episode: the {name} jumps from {shown[0]} to {shown[1]} on "
+            f"{table.where(row + 1)}. Add the missing rows",
             *CUTTING,
             *otherwise,
         )
     return gaps
 
 
-def warn_of_doubtful_endings(
-    table: Table, state: Ints, action: Ints, is_last: Bools, ended: Bools
-) -> None:
-    """The rows marked `ended` were only taken to end. Warn if they look merely cut short."""
-    if np.count_nonzero(ended) < _ENOUGH_EPISODES or is_last.all():
-        return
-    lengths = np.diff(np.flatnonzero(is_last), prepend=-1)
-    if lengths.min() == lengths.max():
-        sign = f"Every episode has {lengths[0]:,} steps"
-    elif _fall_evenly(state, action, ended):
-        sign = "Episodes stop after every kind of step alike"
-    else:
-        return
-    warn(
-        f"{sign}, and each was taken to end with its last, as on "
-        f"{table.where(int(ended.argmax()))}, with nothing more to pay. If it is only the record "
-        f"that stops, pass ",
-        Option("cut_short", True),
-        "; if they do end, ",
-        Option("cut_short", False),
+def _in_working_days(times: Floats, waits: Floats) -> Floats:
+    """In a log that has no Saturday or Sunday, Monday comes a day after Friday."""
+    weeks, weekday = np.divmod(times + 3, 7)  # 1970 began on a Thursday
+    return waits if (weekday >= 5).any() else waits - 2 * np.diff(weeks, append=weeks[-1])
+
+
+def spent_on_resets(rows: Rows, resets: bool | None) -> Bools:
+    """The rows in which a vector environment only went from its last state to a new first one."""
+    none = np.zeros(len(rows.state), dtype=bool)
+    stopped = rows.terminated | rows.truncated
+    # Where ends fall inside episodes, those are the environments, and each has rows of its own.
+    stops = stopped & ~rows.is_last if (stopped & ~rows.is_last).any() else stopped
+    later = np.flatnonzero(stops[:-1]) + 1
+    if resets is False or not len(later):
+        return none
+    is_given = "next_state" in rows.table
+    fits = (rows.values[later] == 0) & ~stopped[later] & (rows.action[later] != BLANK)
+    if is_given:
+        fits &= rows.state[later] == rows.after[later - 1]
+    if not fits.all() and not (is_given and (rows.values[later] == 0).mean() > 0.5):
+        return none
+    spent = none.copy()
+    spent[later] = True
+    heads = np.append(True, (rows.is_last & ~stops)[:-1]) & ~spent
+    if np.isin(rows.state[later], rows.state[heads]).all():
+        return none  # they are ordinary starts
+
+    acted_in = np.bincount(rows.state[~spent] + 1, minlength=len(rows.states) + 1)[1:] > 0
+    if not fits.all():  # the episodes of several environments may follow each other
+        graves = rows.after[rows.terminated & (rows.after != BLANK)]
+        spent &= (rows.values == 0) & np.isin(rows.state, graves[~acted_in[graves]])
+        if 2 * np.count_nonzero(spent) > len(graves) > 0:
+            raise ModelError(
+                f"The step on {rows.table.where(int(spent.argmax()))} starts where episodes end, "
+                f"as when a vector environment spends a step on a reset. Number the environments, "
+                f"and not their episodes, in the column `episode`. If it is a real step, pass ",
+                Option("resets", False),
+                ".",
+            )
+        return none
+    if resets:
+        return spent
+
+    after = rows.after if is_given else np.roll(rows.state, -1)
+    moves = rows.pair * (len(rows.states) + 1) + after
+    is_new = ~np.isin(moves[spent], moves[~spent & (rows.values == 0)])
+    graves = rows.state[later[rows.terminated[later - 1]]]
+    are_graves = len(graves) > 0 and not acted_in[graves].any()
+    restart = np.isin(after[spent][~rows.is_last[spent] | is_given], rows.state[heads])
+    is_pattern = len(later) >= _ENOUGH_STOPS and is_new.any()
+    if (are_graves and restart.any()) or (
+        is_pattern
+        and ((restart.all() and np.ptp(rows.state[heads]) == 0) or rows.values[~spent].all())
+    ):
+        return spent
+    if is_given and (are_graves or (is_pattern and is_new.mean() > 0.5)):
+        raise _resets_in_doubt(
+            f"Every episode is followed by a step worth 0 from its last state, as on "
+            f"{rows.table.where(later[0])}"
+        )
+    return none
+
+
+def hidden_by_resets(rows: Rows, resets: bool | None) -> Bools:
+    """The steps that were cut short, and show the next episode's start as their next state."""
+    cut = rows.truncated & ~rows.terminated
+    stops = np.flatnonzero((rows.truncated | rows.terminated)[:-1] & (rows.after != BLANK)[:-1])
+    is_chained = len(stops) and (rows.after[stops] == rows.state[stops + 1]).all()
+    if resets is False or "next_state" not in rows.table or not is_chained:
+        return np.zeros_like(cut)
+    if resets:
+        return cut
+    # A run that is merely cut into pieces joins up too, but by moves that it also makes elsewhere.
+    pair = rows.pair
+    moves = pair * (len(rows.states) + 1) + rows.after
+    is_new = np.isin(pair[cut], pair[~cut]) & ~np.isin(moves[cut], moves[~cut])
+    if len(stops) >= _ENOUGH_STOPS and is_new.any():
+        is_one_start = (rows.after[stops] == rows.state[0]).all()
+        moves_recur = 4 * len(np.unique(moves)) < len(moves)
+        if is_one_start or (moves_recur and is_new.sum() >= max(_ENOUGH_STOPS, len(is_new) / 2)):
+            row = int(np.flatnonzero(cut)[is_new.argmax()])
+            raise _resets_in_doubt(
+                f"Every episode stops in the state in which the next begins, as on "
+                f"{rows.table.where(row)}"
+            )
+    return np.zeros_like(cut)
+
+
+def _resets_in_doubt(sign: str) -> ModelError:
+    return ModelError(
+        f"{sign}. If that is a vector environment resetting itself, leave such steps out with ",
+        Option("resets", True),
+        "; if they are real, pass ",
+        Option("resets", False),
         ".",
     )
 
 
-def _fall_evenly(state: Ints, action: Ints, ended: Bools) -> bool:
-    """Pearson's test of whether an ending is as likely after one pair as after another."""
+def mark_time_limits(rows: Rows, cut_short: bool | None, ordered: bool) -> None:
+    """Where `done` may stand for a time limit too, as in old Gym, tell the two apart."""
+    done = rows.terminated
+    if cut_short is False or not done.any():
+        return
+    # An ending belongs to the state that was reached or, if that is not given, to the last pair.
+    is_given = bool((rows.after[done] != BLANK).all())
+    kind = _numbered(rows.after if is_given else rows.pair)
+    steps = np.bincount(kind)
+    goes_on = np.bincount(kind, ~done if not ordered else rows.goes_on) > 0
+    if ordered:
+        age = _ages(rows)
+        limit = age.max()
+        at_limit = done & (age == limit)
+        if limit == 1 or not at_limit.any() or (~done & (age == limit))[:-1].any():
+            return
+        sign = f"Episodes are marked as done after {limit:,} steps, and none is longer"
+    else:
+        at_limit = done
+        goes_on[kind[np.isin(rows.after, rows.state)]] = True
+        sign = "Steps are marked as done though others go on from where they led"
+
+    earlier = np.bincount(kind, done & ~at_limit)
+    doubtful = at_limit & goes_on[kind]
+    kinds = kind[doubtful]
+    # The longest episode had to end somehow, so the least likely ending is no evidence.
+    chances = np.sort((np.bincount(kind, done) / steps)[kinds])[1:]
+    are_certain = not (goes_on & (earlier > 0)).any()  # other endings never fail to happen
+    is_odd = (earlier[kinds] == 0) & (steps[kinds] * earlier.sum() / len(done) >= _ENOUGH_STOPS)
+    is_limit = len(kinds) > 0 and (
+        chances.prod() < _BY_CHANCE
+        or is_odd.any()
+        or (are_certain and (len(kinds) > 1 or (is_given and earlier.any())))
+    )
+    if is_limit and not cut_short:
+        raise _stop_in_doubt(rows, doubtful, sign)
+    has_other_stops = (rows.is_last & ~done)[:-1].any()  # to which cut_short can refer
+    if not cut_short or (has_other_stops and not is_limit):
+        return
+    if is_limit or are_certain:
+        cut = doubtful | (
+            at_limit & (earlier[kind] == 0) & (ordered and (is_limit or not earlier.any()))
+        )
+        rows.terminated = done & ~cut
+        rows.truncated |= cut
+    else:
+        name = rows.table.header.name_of("ends")
+        raise ModelError(
+            f"Every episode is marked as {name!r}, at no one length, so none is cut short. If the "
+            f"mark only shows where each record stops, pass ",
+            Option("columns", {name: "truncated"}),
+            "; if the episodes end there, ",
+            Option("cut_short", False),
+            ".",
+        )
+
+
+def mark_endings(rows: Rows, closing: Bools, cut_short: bool | None) -> None:
+    """Say of each episode's last step whether it ended, or was cut short."""
+    table = rows.table
+    unmarked = rows.is_last & ~(rows.terminated | rows.truncated)
+    if "ends" not in table and "episode" in table and not cut_short:
+        reached = np.where(closing, rows.state, rows.after)
+        ended = unmarked if cut_short is False else unmarked & (reached == BLANK)
+        if cut_short is None:
+            _refuse_doubtful_stops(rows, closing, unmarked, reached)
+            # Beside a column of time limits, the log's last row may be just where it stops.
+            ended[-1] &= "truncated" not in table or _never_goes_on(rows)[-1]
+        rows.terminated |= ended
+        unmarked = unmarked & ~ended
+    # The end of the log needs no mark, so one is added only to match the other episodes.
+    unmarked[-1] &= "episode" in table and "truncated" not in table
+    rows.truncated |= unmarked
+    rows.terminated[np.flatnonzero(closing & rows.terminated) - 1] = True
+
+
+def _refuse_doubtful_stops(rows: Rows, closing: Bools, unmarked: Bools, reached: Ints) -> None:
+    """With no column of endings, a last state means cut short, and the lack of one an ending."""
+    given = unmarked & (reached != BLANK)
+    if given.any():
+        is_left = np.isin(reached[given], rows.state[~closing])
+        if not is_left.any() and np.array_equal(given, unmarked):
+            raise _stop_in_doubt(rows, given, "Every episode stops in a state that no row leaves")
+        if rows.truncated.any() and given[:-1].any() and "truncated" in rows.table:
+            raise _stop_in_doubt(rows, given, "Some episodes stop without being truncated")
+        return
+    if "truncated" in rows.table or rows.is_last.all():
+        return
+
+    age = _ages(rows)
+    lengths = age[unmarked]
+    if len(lengths) >= _ENOUGH_EPISODES and lengths.min() == lengths.max():
+        raise _stop_in_doubt(rows, unmarked, f"Every episode has {lengths[0]:,} steps")
+    pair = _numbered(rows.pair)
+    stops = np.bincount(pair, unmarked)
+    if np.bincount(pair, ~unmarked)[stops > 0].sum() < len(lengths):
+        return  # the steps after which episodes stop mostly do stop them
+    # A record stops whatever the step, while real endings spare some pairs. Compare each step with
+    # those of its age, since a machine that has been followed for longer is also more worn.
+    due = np.bincount(pair, (np.bincount(age, unmarked) / np.maximum(np.bincount(age), 1))[age])
+    spared = np.exp(-due)  # the chance that a pair sees no stop, if records merely stop
+    excess = due[stops == 0].sum() - due @ spared
+    at_limit = unmarked & (age == lengths.max())
+    if excess < max(_MISSED_STOPS, 4 * np.sqrt(due**2 @ (spared * (1 - spared)))):
+        raise _stop_in_doubt(rows, unmarked, "Episodes stop after steps that elsewhere go on")
+    if np.prod(np.sort((stops / np.bincount(pair))[pair[at_limit]])[1:]) < _BY_CHANCE:
+        raise _stop_in_doubt(rows, at_limit, f"Many episodes stop at {lengths.max():,} steps")
+
+
+def _stop_in_doubt(rows: Rows, stops: Bools, sign: str) -> ModelError:
+    return ModelError(
+        f"{sign}, as on {rows.table.where(int(stops.argmax()))}. If only the record stops there, "
+        f"and more would have been paid, pass ",
+        Option("cut_short", True),
+        "; if they do end, ",
+        Option("cut_short", False),
+        ". If some do each, mark the endings in a column `ends`.",
+    )
+
+
+def _never_goes_on(rows: Rows) -> Bools:
+    pair = rows.pair
+    return ~np.isin(pair, pair[rows.goes_on])
+
+
+def _ages(rows: Rows) -> Ints:
+    """Each row's number in its episode, from 1."""
+    numbers = np.arange(1, len(rows.state) + 1)
+    before = np.maximum.accumulate(np.where(rows.goes_on, 0, numbers))
+    ages: Ints = numbers - np.append(0, before[:-1])
+    return ages
+
+
+def _numbered(keys: Ints) -> Ints:
     import pandas as pd
-    from scipy.special import chdtrc
 
-    pair, _ = pd.factorize(state.astype(np.int64) * (int(action.max()) + 2) + action)
-    share = ended.mean()
-    expected = share * np.bincount(pair)
-    surprise = (np.bincount(pair, ended) - expected) ** 2 / (expected * (1 - share))
-    return len(expected) == 1 or bool(chdtrc(len(expected) - 1, surprise.sum()) > _BY_CHANCE)
-
-
-def _episodes(table: Table) -> Ints:
-    if "episode" not in table:
-        return np.zeros(len(table), dtype=np.int8)
-    _, (episode,) = shared_labels(table, "episode", label_cells(table, "episode"))
-    return episode
-
-
-def _times(table: Table, needed: bool) -> Floats | None:
-    """Each row's step, or its date in days. None if the column has neither."""
-    if "step" not in table:
-        return None
-    column = table.frame["step"]
-    if column.dtype.kind in "iuf" or (column.dtype.kind != "M" and are_counts(column)):
-        return number_cells(table, ["step"])["step"]
-
-    dates = as_dates(column)
-    times: Floats = (dates - dates.min()).to_numpy() / np.timedelta64(1, "D")
-    row = first(np.isnan(times))
-    if row is None:
-        return times
-    name = table.header.name_of("step")
-    problem = f"The {name} on {table.where(row)} is neither a number nor a date such as 2024-01-31"
-    if needed:
-        raise ModelError(f"{problem}, so the rows cannot be sorted. Write it as one.")
-    warn(f"{problem}, so the rows are taken in the order in which they stand.")
-    return None
+    numbers: Ints = pd.factorize(keys)[0]
+    return numbers

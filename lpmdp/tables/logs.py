@@ -1,8 +1,8 @@
-"""Observations from a log of what things cost."""
+"""Tables about the pairs of a known model: a log of what they cost, and a policy."""
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,18 +11,22 @@ from lpmdp._base.errors import ModelError, Option, warn
 from lpmdp.data.observations import Observations, as_range, record_given
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, check_model, signed
+from lpmdp.model.policy import Policy
 from lpmdp.model.space import Space
-from lpmdp.tables.cells import MISSING, label_cells, matching, number_cells
+from lpmdp.tables.cells import BLANK, MISSING, number_cells
+from lpmdp.tables.labels import labels_of, matching, refuse_blank
 from lpmdp.tables.sources import open_table
-from lpmdp.tables.table import Columns, FilePath, Header, Schema, Table, spells
+from lpmdp.tables.table import Columns, FilePath, Header, Schema, Sheets, Table, spells
+from lpmdp.tables.times import clocks_of, look_like_dates, names_a_time, unreadable
+from lpmdp.tables.unused import refuse_repeats
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SKIPPING = (", or leave such rows out with ", Option("skip_missing", True))
 
-# These say when a step was taken and where it led, which the model knows already.
-_OF_STEPS = ("step", "episode", "next_state", "ends", "truncated")
+# These say where a step led, which the model knows already.
+_OF_STEPS = ("episode", "next_state", "ends", "truncated")
 _FIGURE = re.compile(r"true|false|yes|no|[-+$€£]*\d+([.,]\d+)?(e[-+]?\d+)? ?%?", re.IGNORECASE)
 
 
@@ -33,15 +37,16 @@ def read_observations(
     columns: Columns = None,
     value_range: tuple[float, float] | None = None,
     skip_missing: bool = False,
-    sheet: int | str = 0,
+    dayfirst: bool | None = None,
+    sheet: Sheets = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
 ) -> Observations:
     """Observations from rows of state, action, and cost or reward.
 
     Labels are matched to the model's, whatever their letter case. A model with one action needs
-    no column for it. Columns of times, names and notes are passed over. Any other column of
-    numbers, or of true and false, is named in a warning.
+    no column for it. A column such as `date` or `week` is kept, so that a trend can be found. Names
+    and notes are passed over, and any other column of numbers is named in a warning.
 
     Parameters
     ----------
@@ -53,8 +58,10 @@ def read_observations(
     value_range : (float, float), optional
         A value outside it is refused by its line.
     skip_missing : bool
-        Whether to leave out the rows whose value is blank or n/a, with a warning that counts them.
-    sheet : str or int
+        Whether to leave out the rows with a blank or n/a cell, with a warning that counts them.
+    dayfirst : bool
+        Whether 01/02/2024 is in February. It is needed only if the dates do not show it.
+    sheet : str, int or list
         As in `read_excel`.
 
     Returns
@@ -73,21 +80,105 @@ def read_observations(
     Observations(600 samples, 0 of 11 pairs unseen)
     """
     check_model(mdp)
-    schema = Schema(("state", "action"), ("cost", "reward"), columns)
+    fields = tuple(mdp.space.state_labels.parts)
+    roles = ("cost", "reward", "step")
+    schema = Schema(("state", "action"), roles, columns, fields=fields, looks_at=_is_timed)
     table = open_table(path_or_frame, schema, sheet, encoding, decimal)
-    _require_values(table, mdp.sense)
-    pairs = _pairs(table, mdp.space)
+    require_values(table, mdp.sense)
+    pairs = pairs_of(table, mdp.space, skip_missing, SKIPPING)
     values = number_cells(table, [mdp.sense], skip_missing, SKIPPING)[mdp.sense]
     if value_range is not None:
         _check_range(table, mdp.sense, values, as_range(value_range))
+    times = _times(table, dayfirst)
 
-    missing = np.isnan(values)
-    report_skipped(table, missing, f"whose {mdp.sense} is blank or n/a")
-    figures = [position for position in table.unused if _holds_figures(table.header, position)]
-    replace(table, unused=figures).warn_of_unused(f"Each row counts as one {mdp.sense}.")
+    kept = ~np.isnan(values) & (pairs != BLANK)
+    report_skipped(table, ~kept, f"whose state, action or {mdp.sense} is blank or n/a")
+    check_unused(table, mdp.sense)
     observations = Observations(mdp)
-    record_given(observations, pairs[~missing], signed(mdp, values[~missing]))
+    costs = signed(mdp, values[kept])
+    record_given(observations, pairs[kept], costs, None if times is None else times[kept])
     return observations
+
+
+def read_policy(
+    path_or_frame: "FilePath | pd.DataFrame",
+    mdp: MDP,
+    *,
+    columns: Columns = None,
+    sheet: Sheets = None,
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+) -> Policy | list[Policy]:
+    """A policy from rows of state and action, with a probability for each if it is randomised.
+
+    A table with a column `period` gives a list, with a policy for each period in order.
+    """
+    space = mdp.space
+    fields = tuple(space.state_labels.parts)
+    schema = Schema(("state", "action"), ("probability", "period"), columns, fields=fields)
+    table = open_table(path_or_frame, schema, sheet, encoding, decimal)
+    table.require("action")
+    state = _positions(table, space.state_labels)
+    refuse_blank(table, "state", state == BLANK)
+    is_live = ~space.terminal[state]
+    table = table.take(is_live)
+    pairs = pairs_of(table, space)
+    numbers = number_cells(table, ["probability", "period"])
+    shares = numbers.get("probability", np.ones(len(table)))
+
+    def policy(rows: Ints) -> Policy:
+        nested: dict[Any, dict[Any, float]] = {}
+        for row in rows:
+            label, action = space.pair_labels(pairs[row])
+            chosen = nested.setdefault(label, {})
+            if "probability" not in table and chosen and action not in chosen:
+                raise ModelError(
+                    f"The state {label!r} gets a second action on {table.where(row)}. Keep one, "
+                    f"or add a column `probability`."
+                )
+            chosen[action] = shares[row] + (chosen.get(action, 0) if "probability" in table else 0)
+        try:
+            is_sure = all(list(chosen.values()) == [1] for chosen in nested.values())
+            return Policy(mdp, {s: next(iter(c)) for s, c in nested.items()} if is_sure else nested)
+        except ModelError as error:
+            raise ModelError(f"In {table.header.source}: ", error) from None
+
+    if "period" not in table:
+        return policy(np.arange(len(table)))
+    periods = np.unique(numbers["period"])
+    gap = first(np.diff(periods) != 1)
+    if gap is not None:
+        raise ModelError(f"{table.header.source} has no period {periods[gap] + 1:g}; add its rows.")
+    return [policy(np.flatnonzero(numbers["period"] == period)) for period in periods]
+
+
+def _is_timed(header: Header, position: int) -> bool:
+    return names_a_time(header.names[position])
+
+
+def _times(table: Table, dayfirst: bool | None) -> Floats | None:
+    """When each row was measured, if the log says."""
+    for position, name in table.unused_columns().items() if "step" not in table else ():
+        if look_like_dates(table.header.sample_of(position)):
+            warn(
+                f"The log is taken as undated, and no trend is looked for. If the column {name!r} "
+                f"says when each row was measured, pass ",
+                Option("columns", {name: "date"}),
+                "; if not, ",
+                Option("columns", {name: None}),
+                ".",
+            )
+    _, calendar = clocks_of(table, dayfirst) if len(table) else (None, None)
+    if calendar is None:
+        return None
+    problem = unreadable(table, calendar)
+    if problem is None:
+        return calendar.times if calendar.is_readable else None
+    mend = ("Write it as 2024-01-31, or pass ", Option("columns", {calendar.name: None}), ".")
+    if calendar.kind == "date" and np.isfinite(calendar.times).any():
+        raise ModelError(f"{problem}. ", *mend)
+    warn(f"{problem}, so the log is taken as undated, and no trend is looked for. ", *mend)
+    return None
 
 
 def report_skipped(table: Table, skipped: Bools, reason: str, mend: str = "") -> None:
@@ -99,16 +190,22 @@ def report_skipped(table: Table, skipped: Bools, reason: str, mend: str = "") ->
         )
 
 
+def check_unused(table: Table, sense: str) -> None:
+    """Refuse a column that may weigh the rows of a log of costs, and name any others of figures."""
+    refuse_repeats(table)
+    figures = [position for position in table.unused if _holds_figures(table.header, position)]
+    replace(table, unused=figures).warn_of_unused(f"Each row counts as one {sense}.")
+
+
 def _holds_figures(header: Header, position: int) -> bool:
-    """Whether a column has numbers or flags, such as counts, that may be meant to change a mean."""
-    if spells(header.names[position], *_OF_STEPS):
+    """Whether a column has numbers or flags, and is not a mere note."""
+    if spells(header.names[position], *_OF_STEPS) or _is_timed(header, position):
         return False
-    cells = [str(row[position]).strip() for row in header.sample if position < len(row)]
-    filled = [cell for cell in cells if cell not in MISSING]
+    filled = [cell for cell in header.sample_of(position) if cell not in MISSING]
     return bool(filled) and all(map(_FIGURE.fullmatch, filled))
 
 
-def _require_values(table: Table, sense: str) -> None:
+def require_values(table: Table, sense: str) -> None:
     other = "reward" if sense == "cost" else "cost"
     if other in table:
         raise ModelError(
@@ -120,27 +217,31 @@ def _require_values(table: Table, sense: str) -> None:
     table.require(sense)
 
 
-def _pairs(table: Table, space: Space) -> Ints:
+def pairs_of(table: Table, space: Space, may_be_blank: bool = False, mend: Any = ()) -> Ints:
+    """Each row's position among the model's pairs, or BLANK where a label may be and is."""
     if len(space.action_labels) > 1:
         table.require("action")
     state = _positions(table, space.state_labels)
     action = _positions(table, space.action_labels) if "action" in table else np.zeros_like(state)
+    if not may_be_blank:
+        refuse_blank(table, "state", state == BLANK, *mend)
+        refuse_blank(table, "action", action == BLANK, *mend)
+    is_named = (state != BLANK) & (action != BLANK)
     pairs = space.find_pairs(state, action)
-    row = first(pairs < 0)
+    row = first((pairs < 0) & is_named)
     if row is not None:
         raise ModelError(f"On {table.where(row)}: {space.unavailable(state[row], action[row])}")
-    return pairs
+    return np.where(is_named, pairs, BLANK)
 
 
 def _positions(table: Table, labels: Labels) -> Ints:
-    """Each row's position among the model's labels."""
-    codes, cells = label_cells(table, labels.kind)
-    found = matching(labels, cells)
-    if None in found:
-        bad = found.index(None)
-        place = table.where(int(np.argmax(codes == bad)))
-        raise ModelError(f"On {place}: {labels.missing(cells[bad])}")
-    return np.array(found, dtype=np.int64)[codes]
+    """Each row's position among the model's labels, or BLANK."""
+    cells, (codes,) = labels_of(table, labels.kind, known=labels)
+    found = matching(labels, list(cells.labels))
+    row = first(np.array([*(at is None for at in found), False])[codes])
+    if row is not None:
+        raise ModelError(f"On {table.where(row)}: {labels.missing(cells[codes[row]])}")
+    return np.array([BLANK if at is None else at for at in [*found, None]], dtype=np.int64)[codes]
 
 
 def _check_range(table: Table, sense: str, values: Floats, limits: tuple[float, float]) -> None:

@@ -1,38 +1,40 @@
 """Models from CSV files, workbooks and frames: the rows as outcomes of states and actions."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp._base.errors import ModelError, Option, listing, nearest
+from lpmdp._base.tolerances import are_equal
 from lpmdp.model.build import Setting, model_from_outcomes
-from lpmdp.model.inputs import values_and_sense
+from lpmdp.model.inputs import is_frame, values_and_sense
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP
 from lpmdp.model.terminal import TerminalLike, as_label_list, terminal_values
-from lpmdp.tables.cells import (
-    flag_cells,
-    label_cells,
+from lpmdp.tables.cells import BLANK, flag_cells, number_cells, refuse_blank_number
+from lpmdp.tables.labels import (
+    ENDING,
+    actions_of,
+    labels_of,
     lookalikes,
-    number_cells,
-    shared_labels,
-    slip_message,
-    whole_numbers,
+    matching,
+    refuse_blank,
+    slip,
 )
 from lpmdp.tables.sources import existing_file, open_table
-from lpmdp.tables.table import Columns, FilePath, Schema, Table
+from lpmdp.tables.table import Columns, FilePath, Schema, Sheets, Table
+from lpmdp.tables.unused import refuse_missed_actions, refuse_named_endings
 from lpmdp.tables.wide import lengthened
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CHAIN_ACTION = "go"  # the one action of a table with no action column
-
 _USUAL = ("state", "action", "next_state", "probability")
 _OPTIONAL = ("cost", "reward", "ends", "state_is_terminal", "start_probability", "terminal_value")
+_COUNT = "count"  # in place of a probability. Beside one, it can be the name of a measure.
 _USES = (
     "A column can be mapped to cost, reward or ends with ",
     Option("columns"),
@@ -51,6 +53,7 @@ def read_csv(
     measures: Iterable[str] = (),
     start: Any = None,
     sense: str | None = None,
+    counted: bool = False,
     encoding: str = "utf-8",
     decimal: str | None = None,
 ) -> MDP:
@@ -58,7 +61,8 @@ def read_csv(
 
     Leave out the last column if costs are unknown, and the action for a Markov chain. In place of
     next_state and probability, there can be a column of probabilities for each next state.
-    Repeated transitions add up. A column that is not used is named in a warning.
+    A column `count` in place of probability says how often each move was seen. Repeated
+    transitions add up. A column that is not used is named in a warning.
 
     The separator, a title above the header, empty rows, decimal commas, percentages, fractions and
     currency signs are recognised. Labels are integers if all of them are, and otherwise text.
@@ -73,10 +77,14 @@ def read_csv(
     columns : mapping or list
         From your column names, or their positions from 0, to those above, as in
         `{"from": "state"}`. A list names every column in order. None leaves a column out.
+        Several columns that are mapped to the state make named tuples.
     measures : list of str
         Columns of other quantities than the cost, such as downtime, to keep in `mdp.measures`.
     start, sense
         As in `from_arrays`.
+    counted : bool
+        Whether the columns of the next states hold counts. A count of 0 says that a move is
+        possible, and a blank that it is not.
     encoding : str
     decimal : {".", ","}, optional
         Needed only if no number shows which it is.
@@ -103,6 +111,7 @@ def read_csv(
         measures=measures,
         start=start,
         sense=sense,
+        counted=counted,
         encoding=encoding,
         decimal=decimal,
     )
@@ -112,12 +121,13 @@ def read_excel(
     path: FilePath,
     *,
     discount: float,
-    sheet: int | str = 0,
+    sheet: Sheets = None,
     terminal: TerminalLike = (),
     columns: Columns = None,
     measures: Iterable[str] = (),
     start: Any = None,
     sense: str | None = None,
+    counted: bool = False,
     decimal: str | None = None,
 ) -> MDP:
     """A model from a sheet of an .xlsx workbook, laid out as for `read_csv`.
@@ -129,9 +139,11 @@ def read_excel(
     path : str or path
     discount : float
         From 0 to 1.
-    sheet : str or int
-        The sheet's name, or its position from 0.
-    terminal, columns, measures, start, sense
+    sheet : str, int or list
+        A sheet's name, or its position from 0 among those that are not hidden. By default it is
+        the first, unless others are headed alike. A list of sheets makes one table, in which each
+        sheet's name is the action if there is no column for it.
+    terminal, columns, measures, start, sense, counted
         As in `read_csv`.
     decimal : {".", ","}, optional
         The decimal mark of numbers that were typed as text, if none of them shows which it is.
@@ -164,6 +176,7 @@ def read_excel(
         measures=measures,
         start=start,
         sense=sense,
+        counted=counted,
         decimal=decimal,
     )
 
@@ -177,6 +190,7 @@ def from_frame(
     measures: Iterable[str] = (),
     start: Any = None,
     sense: str | None = None,
+    counted: bool = False,
 ) -> MDP:
     """A model from a DataFrame laid out as for `read_csv`. Labels are taken as they are.
 
@@ -185,8 +199,8 @@ def from_frame(
     frame : DataFrame
     discount : float
         From 0 to 1.
-    terminal, columns, measures, start, sense
-        As in `read_csv`. A frame from `MDP.to_frame` remembers its measures.
+    terminal, columns, measures, start, sense, counted
+        As in `read_csv`. A frame from `MDP.to_frame` remembers its measures and counts.
 
     Returns
     -------
@@ -202,7 +216,7 @@ def from_frame(
     >>> lpmdp.from_frame(lpmdp.envs.forest().to_frame(), discount=0.9)
     MDP(3 states, 2 actions, 6 pairs, discount 0.9, known rewards)
     """
-    if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
+    if not is_frame(frame):
         raise ModelError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
     schema = _schema(columns, measures)
     if not schema.measures:
@@ -210,7 +224,16 @@ def from_frame(
         kept = [name for name in remembered if name in frame and name not in schema.given]
         schema = _schema(columns, kept)
     table = open_table(frame, schema)
-    return _model(table, schema, discount=discount, terminal=terminal, start=start, sense=sense)
+    counted = counted or (bool(frame.attrs.get("counted")) and _still_counted(table))
+    return _model(
+        table,
+        schema,
+        discount=discount,
+        terminal=terminal,
+        start=start,
+        sense=sense,
+        counted=counted,
+    )
 
 
 def read_table(
@@ -218,7 +241,7 @@ def read_table(
     *,
     columns: Columns,
     measures: Iterable[str],
-    sheet: int | str | None = None,
+    sheet: Sheets = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
     **meaning: Any,
@@ -247,7 +270,12 @@ def _schema(columns: Columns, measures: Iterable[str]) -> Schema:
     for name in names:
         if not isinstance(name, str) or name in _USUAL + _OPTIONAL:
             raise ModelError(f"A measure cannot be named {name!r}; give it a name of its own.")
-    return Schema(_USUAL, _OPTIONAL, columns, tuple(dict.fromkeys(names)))
+    return Schema(
+        _USUAL,
+        _OPTIONAL if _COUNT in names else (*_OPTIONAL, _COUNT),
+        columns,
+        tuple(dict.fromkeys(names)),
+    )
 
 
 def _model(
@@ -258,24 +286,36 @@ def _model(
     terminal: TerminalLike = (),
     start: Any = None,
     sense: str | None = None,
+    counted: bool = False,
     may_lack_rows: Sequence[str] = (),
 ) -> MDP:
     """The model of a table. The states in `may_lack_rows` are terminal if they have no rows."""
     declared = terminal_values(terminal)
-    if "next_state" in table or "probability" in table:
-        table.require("next_state", "probability")
+    weight = "probability"
+    if _COUNT in table and _COUNT not in schema.measures:
+        if counted or weight not in table:
+            weight, counted = _COUNT, True
+        else:
+            spare = [p for p, role in table.header.roles.items() if role == _COUNT]
+            table = replace(table, unused=table.unused + spare)
+    if "next_state" in table or weight in table:
+        table.require("next_state", weight)
     if not len(table):
         raise ModelError("The table has a header but no rows; add one for each transition.")
     if "next_state" not in table:
-        table = lengthened(table, [*declared, *may_lack_rows])
+        table = lengthened(table, [*declared, *may_lack_rows], counted)
+    elif "ends" not in table:
+        refuse_named_endings(table)
 
     ends = flag_cells(table, "ends")
     resting = flag_cells(table, "state_is_terminal")
     rows = _labelled_rows(table, ends, resting)
-    numbers = _numbers(table, schema.measures, resting)
+    numbers = _numbers(table, weight, schema.measures, resting, counted)
     values, sense = values_and_sense(numbers.get("cost"), numbers.get("reward"), sense)
-    if "action" not in table:
-        _refuse_choices(table, rows.state, numbers["probability"])
+    if "action" not in table and counted:
+        refuse_missed_actions(table)
+    elif "action" not in table:
+        _refuse_choices(table, rows.state, numbers[weight])
 
     worth = _terminal_column(table, rows, resting, numbers.get("terminal_value"))
     for label, value in declared.items():
@@ -301,13 +341,14 @@ def _model(
         {rows.states[state]: value for state, value in worth.items()},
         place=lambda row: f" ({table.where(row)})" if row < len(table) else "",
         advice=_advice(table),
+        counted=counted,
     )
     mdp = model_from_outcomes(
         setting,
         rows.state,
         rows.action,
         rows.after,
-        numbers["probability"],
+        numbers[weight],
         values,
         ends=ends,
         amounts={name: numbers[name] for name in schema.measures},
@@ -316,27 +357,42 @@ def _model(
     return mdp
 
 
+def _still_counted(table: Table) -> bool:
+    """Whether the probabilities of a counted model's frame are as `to_frame` left them."""
+    if not {"state", "action", "probability", _COUNT} <= set(table.frame):
+        return False
+    numbers = number_cells(table, ["probability", _COUNT], may_be_blank=True)
+    _, (state,) = labels_of(table, "state")
+    actions, action = actions_of(table)
+    pair = np.unique(state.astype(np.int64) * (len(actions) + 1) + action, return_inverse=True)[1]
+    expected = numbers["probability"] * np.bincount(pair, numbers[_COUNT])[pair]
+    return bool(are_equal(expected, numbers[_COUNT], terms=len(table)).all())
+
+
 def _labelled_rows(table: Table, ends: Bools, resting: Bools) -> _Rows:
-    sources = label_cells(table, "state")
-    if "action" in table:
-        choices = label_cells(table, "action", may_be_blank=resting)
-    else:
-        choices = (np.zeros(len(table), dtype=np.int8), [CHAIN_ACTION])
-    targets = label_cells(table, "next_state", may_be_blank=ends | resting)
-    states, (state, after) = shared_labels(table, "state", sources, targets)
-    actions, (action,) = shared_labels(table, "action", choices)
+    states, (state, after) = labels_of(table, "state", "next_state")
+    actions, action = actions_of(table)
+    refuse_blank(table, "state", state == BLANK)
+    refuse_blank(table, "action", (action == BLANK) & ~resting)
+    refuse_blank(table, "next_state", (after == BLANK) & ~(ends | resting), *ENDING)
     rows = _Rows(states, actions, state, action, after)
     if table.from_file:
         _refuse_slips(table, rows)
     return rows
 
 
-def _numbers(table: Table, measures: tuple[str, ...], resting: Bools) -> dict[str, Floats]:
-    """The numeric columns. In the rows of a terminal state, a blank counts as 0."""
-    roles = ("probability", "cost", "reward", "start_probability", *measures)
-    numbers = number_cells(table, roles, may_be_blank=resting)
-    if resting.any():
-        numbers = {role: np.nan_to_num(column) for role, column in numbers.items()}
+def _numbers(
+    table: Table, weight: str, measures: tuple[str, ...], resting: Bools, counted: bool
+) -> dict[str, Floats]:
+    """The numeric columns. A blank counts as 0 in a terminal state, or in what cannot happen."""
+    roles = (weight, "cost", "reward", "start_probability", *measures)
+    numbers = number_cells(table, roles, may_be_blank=True)
+    for role, column in numbers.items():
+        is_blank = np.isnan(column)
+        if is_blank.any():
+            is_moot = (numbers[weight] == 0) & (not counted and role != "start_probability")
+            refuse_blank_number(table, role, is_blank & ~resting & ~is_moot)
+            numbers[role] = np.nan_to_num(column)
     return numbers | number_cells(table, ["terminal_value"], may_be_blank=True)
 
 
@@ -344,11 +400,11 @@ def _refuse_slips(table: Table, rows: _Rows) -> None:
     """Labels such as Run and run are one label mistyped, unless the file uses both in full."""
     for twins in lookalikes(rows.states):
         if not all(state in rows.state and state in rows.after for state in twins):
-            raise ModelError(slip_message(table, rows.states, twins, rows.state, rows.after))
+            raise slip(table, rows.states, twins, rows.state, rows.after)
     for twins in lookalikes(rows.actions):
         one, other = (np.unique(rows.state[rows.action == action]) for action in twins)
         if not np.array_equal(one, other):
-            raise ModelError(slip_message(table, rows.actions, twins, rows.action))
+            raise slip(table, rows.actions, twins, rows.action)
 
 
 def _refuse_choices(table: Table, state: Ints, probability: Floats) -> None:
@@ -360,12 +416,8 @@ def _refuse_choices(table: Table, state: Ints, probability: Floats) -> None:
 
 def _find_state(states: Labels, label: Hashable) -> int:
     """A file does not say whether 7 is a number or text, so either names it."""
-    numbers = whole_numbers([str(label)])
-    for spelling in (label, str(label), *([] if numbers is None else numbers.tolist())):
-        found = states.find(spelling)
-        if found is not None:
-            return found
-    return states.position(label)
+    (found,) = matching(states, [label])
+    return states.position(label) if found is None else found
 
 
 def _terminal_column(
@@ -423,7 +475,7 @@ def _advice(table: Table) -> str:
     """What unused columns may have to do with probabilities that do not sum to 1."""
     header = table.header
     empty = [header.names[p] for p in header.unused if p not in header.roles and header.names[p]]
-    names = table.unused_names() or empty
+    names = list(table.unused_columns().values()) or empty
     if not names:
         return ""
     shown = listing(map(repr, names), len(names), separator=", ")
@@ -434,6 +486,6 @@ def _advice(table: Table) -> str:
 
 
 def _missing_costs(table: Table) -> str:
-    names = table.unused_names()
+    names = list(table.unused_columns().values())
     close = nearest("cost", names) or nearest("reward", names)
     return f"No column is named cost or reward, so they are unknown.{close} "

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
@@ -25,10 +26,9 @@ from lpmdp.tables.workbooks import MOST_ROWS
 if TYPE_CHECKING:
     import pandas as pd
 
-# A file with one of these endings would not open, if it held CSV.
-_OTHER_FORMATS = re.compile(
-    r"\.(xls[bm]?|ods|numbers|json|parquet|pkl|np[yz]|lpmdp|gz|zip|pdf|png)"
-)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", "")
+_OWN_MARK = b"written by lpmdp"  # as a workbook's zip comment, which any other writer drops
+_OWN_HEADER = re.compile(rb"\w+(,[\w ]+)+\r?\n")
 _LONGEST_TEXT = 32_767  # in a cell of a workbook
 _LARGEST_WHOLE = 10**15  # spreadsheets keep 15 digits
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -89,13 +89,39 @@ def _draft_of(target: Path) -> Iterator[BinaryIO]:
 
 
 def check_table_name(path: FilePath) -> None:
-    suffix = Path(path).suffix.lower()
-    if _OTHER_FORMATS.fullmatch(suffix):
+    """Refuse a name that is not a table's, and a file that a table must not replace."""
+    target = Path(path).expanduser()
+    suffix = target.suffix.lower()
+    if suffix not in (".xlsx", *_TEXT_SUFFIXES):
         raise ModelError(f"{path} cannot be written as {suffix}; end its name in .xlsx or .csv.")
+    opening = opening_of(path)
+    if opening and suffix == ".xlsx" and not target.read_bytes().endswith(_OWN_MARK):
+        raise ModelError(
+            f"{path} exists, and lpmdp was not the last to write it, so its sheets would be lost. "
+            f"Choose another name, or remove it."
+        )
+    # A name with no table's suffix could be any text, such as someone's notes.
+    is_table = b"\0" not in opening if suffix in (".csv", ".tsv") else _OWN_HEADER.match(opening)
+    if opening and suffix != ".xlsx" and not is_table:
+        raise of_another_kind(path)
+
+
+def opening_of(path: FilePath) -> bytes:
+    """The first bytes of the file that writing to `path` would replace, if there is one."""
+    target = Path(path).expanduser()
+    if not target.is_file():
+        return b""
+    with target.open("rb") as file:
+        return file.read(2**12)
+
+
+def of_another_kind(path: FilePath) -> ModelError:
+    return ModelError(f"{path} exists, and holds another kind of file. Choose another name.")
 
 
 def write_table(frame: "pd.DataFrame", path: FilePath) -> None:
     """Write a frame's columns as a workbook if `path` ends in .xlsx, and otherwise as CSV."""
+    check_writable(path)
     check_table_name(path)
     suffix = Path(path).suffix.lower()
     names = [str(name) for name in frame.columns]
@@ -148,6 +174,7 @@ def _write_workbook(rows: list[Any], path: FilePath) -> None:
     """Cells are typed one by one, since pandas would write text that starts with = as a formula."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.writer.excel import ExcelWriter
 
     if len(rows) > MOST_ROWS or len(rows[0]) > MOST_COLUMNS:
         raise ModelError(
@@ -166,7 +193,9 @@ def _write_workbook(rows: list[Any], path: FilePath) -> None:
                     row[position].data_type = "s"
             sheet.append(row)
             row.clear()
-        book.save(file)
+        with ZipFile(file, "w", ZIP_DEFLATED) as archive:
+            archive.comment = _OWN_MARK
+            ExcelWriter(book, archive).save()
 
 
 def _for_workbook(cell: Any) -> Any:

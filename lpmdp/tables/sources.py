@@ -8,8 +8,9 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from lpmdp._base.errors import ModelError, Option, check_choice
+from lpmdp.model.inputs import is_frame
 from lpmdp.tables.delimited import text_table
-from lpmdp.tables.table import FilePath, Schema, Table
+from lpmdp.tables.table import FilePath, Schema, Sheets, Table
 from lpmdp.tables.workbooks import workbook_table
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 def open_table(
     source: "FilePath | pd.DataFrame",
     schema: Schema,
-    sheet: int | str | None = None,
+    sheet: Sheets = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
 ) -> Table:
@@ -35,7 +36,7 @@ def open_table(
     file = existing_file(source)
     kind = file_kind(file)
     if kind == "workbook":
-        return workbook_table(file, schema, 0 if sheet is None else sheet, decimal)
+        return workbook_table(file, schema, sheet, decimal)
     if kind == "saved":
         raise ModelError(
             f"{file.name} is an archive, not a table. Unpack it or, if lpmdp saved it, use load."
@@ -76,11 +77,11 @@ def file_kind(path: FilePath) -> Literal["text", "workbook", "saved"]:
 
 
 def _frame_table(frame: Any, schema: Schema, decimal: str | None) -> Table:
-    if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
+    if not is_frame(frame):
         raise ModelError(f"Expected a path or a pandas DataFrame, not {type(frame).__name__}.")
     row_names = frame.index
     levels = [name for name in row_names.names if name is not None and name not in frame.columns]
-    with_roles = [name for name in levels if schema.likeness([str(name)])[0]]
+    with_roles = [name for name in levels if schema.roles_named([str(name)])]
     if with_roles:
         frame = frame.reset_index(with_roles)
     elif row_names.nlevels == 1 and len(frame) == frame.shape[1] and row_names.isin(frame).all():

@@ -1,28 +1,30 @@
 """Experience from a log with a row for each step."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lpmdp._base.arrays import Bools, Floats, Ints, first
+from lpmdp._base.arrays import Bools, first
 from lpmdp._base.errors import ModelError, Option, warn
 from lpmdp.data.experience import Experience, tried_pairs
-from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import Sense
-from lpmdp.tables.cells import (
-    BLANK,
-    flag_cells,
-    label_cells,
-    lookalikes,
-    number_cells,
-    shared_labels,
-    slip_message,
+from lpmdp.tables import unused
+from lpmdp.tables.cells import BLANK, flag_cells, number_cells, refuse_blank_number
+from lpmdp.tables.episodes import (
+    CUTTING,
+    Rows,
+    gaps_in_time,
+    hidden_by_resets,
+    in_order,
+    mark_endings,
+    mark_time_limits,
+    spent_on_resets,
 )
-from lpmdp.tables.episodes import CUTTING, gaps_in_time, in_order, warn_of_doubtful_endings
+from lpmdp.tables.labels import ENDING, actions_of, labels_of, refuse_blank, refuse_lookalikes
 from lpmdp.tables.logs import SKIPPING, report_skipped
 from lpmdp.tables.sources import open_table
-from lpmdp.tables.table import Columns, FilePath, Schema, Table, key_of
+from lpmdp.tables.table import Columns, FilePath, Schema, Sheets, Table, key_of, spells
+from lpmdp.tables.times import Clock, clocks_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,25 +37,6 @@ _USES = (
 )
 
 
-@dataclass
-class _Rows:
-    """What is known of each row, as the reading goes on."""
-
-    states: Labels
-    actions: Labels
-    state: Ints
-    action: Ints
-    after: Ints  # BLANK while unknown
-    terminated: Bools
-    truncated: Bools
-    is_last: Bools  # of its episode
-
-    @property
-    def goes_on(self) -> Bools:
-        """Whether the next row takes up where this one leaves off."""
-        return ~(self.is_last | self.terminated | self.truncated)
-
-
 def read_experience(
     path_or_frame: "FilePath | pd.DataFrame",
     *,
@@ -61,7 +44,10 @@ def read_experience(
     sort: bool = False,
     skip_missing: bool = False,
     cut_short: bool | None = None,
-    sheet: int | str = 0,
+    ordered: bool = True,
+    dayfirst: bool | None = None,
+    resets: bool | None = None,
+    sheet: Sheets = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
 ) -> Experience:
@@ -77,8 +63,9 @@ def read_experience(
     - `step`, a count or a time, by which the order of the rows is checked.
 
     With no `ends` column, an episode whose last state is given was cut short there, and any other
-    ended with its last step, unless `cut_short` is true. One unbroken run never ends. A step that
-    did not end, and whose next state is unknown, is left out with a warning.
+    ended with its last step. Where the log suggests otherwise, it is refused until `cut_short` is
+    given. One unbroken run never ends. A step that did not end, and whose next state is unknown,
+    is left out with a warning. A log with no actions is that of a Markov chain.
 
     Parameters
     ----------
@@ -93,9 +80,15 @@ def read_experience(
         counts such places.
     cut_short : bool
         True says that the episodes only stop because the record does, as with machines that are
-        still in use. False says that they end. By default they end, with a warning if the log
-        suggests otherwise.
-    sheet : str or int
+        still in use, or at a time limit that the log marks as `done`. False says that they end.
+    ordered : bool
+        False says that the rows are separate steps, each with its `next_state`, in no order.
+    dayfirst : bool
+        Whether 01/02/2024 is in February. It is needed only if the dates do not show it.
+    resets : bool
+        Whether the log shows a vector environment's resets as steps, which are then left out. It
+        is needed only if the log does not show it.
+    sheet : str, int or list
         As in `read_excel`.
 
     Returns
@@ -105,8 +98,8 @@ def read_experience(
     Raises
     ------
     ModelError
-        If a cell is missing or unreadable, rows are out of order, an episode has a gap, or a next
-        state is not the state of the following row. It names the line.
+        If a cell is missing or unreadable, rows are out of order, an episode has a gap, a next
+        state is not the state of the following row, or the log has two readings. It names the line.
 
     Examples
     --------
@@ -118,63 +111,158 @@ def read_experience(
     >>> steps.values, steps.terminated
     (array([1., 2., 4.]), array([False,  True,  True]))
     """
-    schema = Schema(("state", "action"), _OPTIONAL, columns)
+    schema = Schema(("state", "action"), _OPTIONAL, columns, looks_at=unused.may_hold_a_role)
     table = open_table(path_or_frame, schema, sheet, encoding, decimal)
     sense: Sense = "reward" if "reward" in table else "cost"
-    table.require("action", sense)
+    table.require(sense, *(() if ordered else ["next_state"]))
     if not len(table):
         raise ModelError("The log has a header but no rows; add one for each step.")
+    if "action" not in table:
+        unused.refuse_missed_actions(table)
 
-    table, is_last, times = in_order(table, sort)
-    rows = _rows(table, is_last)
-    closing = _closing_rows(table, rows)
-    values = number_cells(table, [sense], closing | skip_missing, SKIPPING)[sense]
-    _refuse_closing_values(table, sense, values, closing)
-    _link(table, rows, gaps_in_time(table, times, rows.goes_on, skip_missing), skip_missing)
-    _mark_endings(table, rows, closing, cut_short)
+    clock, calendar = clocks_of(table, dayfirst)
+    rows = _rows(table, sense, clock, calendar, sort, ordered, skip_missing)
+    if ordered:
+        _refuse_missed_roles(rows, dayfirst)
+        rows, closing = _as_episodes(rows, clock, cut_short, resets, skip_missing)
+    else:
+        closing = _as_separate_steps(rows, cut_short, skip_missing)
+    kept = _kept_steps(rows, sense, closing, cut_short, skip_missing)
 
-    missing = np.isnan(values) & ~closing
-    unfinished = (rows.after == BLANK) & ~(rows.terminated | closing | missing)
-    kept = ~(closing | missing | unfinished)
-    if not kept.any():
-        raise ModelError(
-            f"No step of the log has both a {sense} and a next state. Log more steps, and mark "
-            f"only the last row of an episode as truncated."
-        )
-    rows.truncated[:-1] |= ~kept[1:] & ~rows.terminated[:-1]
-
-    _warn_of_slips(table, rows)
-    report_skipped(table, missing, f"whose {sense} is blank or n/a")
-    report_skipped(
-        table,
-        unfinished & (not cut_short),
-        "which neither end an episode nor show where they led",
-        " To keep them, give their next_state or, if nothing more was paid, set `ends` to true.",
+    unused.without_times(unused.without_notes(table)).warn_of_unused(*_USES)
+    taken = slice(None) if kept.all() else kept
+    space, pairs = tried_pairs(rows.states, rows.actions, rows.state[taken], rows.action[taken])
+    return Experience(
+        space=space,
+        sense=sense,
+        pairs=pairs,
+        values=rows.values[taken].copy(),
+        next_states=rows.after[taken],
+        terminated=rows.terminated[taken],
+        truncated=rows.truncated[taken],
+        times=None if rows.times is None else rows.times[taken],
     )
-    table.warn_of_unused(*_USES)
-    return _experience(rows, values, sense, slice(None) if kept.all() else kept)
 
 
-def _rows(table: Table, is_last: Bools) -> _Rows:
+def _rows(
+    table: Table,
+    sense: Sense,
+    clock: Clock | None,
+    calendar: Clock | None,
+    sort: bool,
+    ordered: bool,
+    skip_missing: bool,
+) -> Rows:
+    order, is_last, ticks = slice(None), np.ones(len(table), dtype=bool), None
+    if ordered:
+        order, is_last, ticks = in_order(table, clock, sort)
+        table = table.take(order)
+    times = calendar.times[order] if calendar and calendar.is_readable else None
+
     terminated = flag_cells(table, "ends")
     truncated = flag_cells(table, "truncated")
-    if "ends" in table and key_of(table.header.name_of("ends")).startswith("done"):
+    if "ends" in table and "done" in key_of(table.header.name_of("ends")):
         terminated &= ~truncated  # "done" stands for either, as it did in Gym
+    values = number_cells(table, [sense], may_be_blank=True)[sense]
 
-    visits = [label_cells(table, "state")]
-    if "next_state" in table:
-        may_end = terminated | truncated | is_last
-        visits.append(label_cells(table, "next_state", may_be_blank=may_end))
-    states, (state, *given) = shared_labels(table, "state", *visits)
+    visits = [role for role in ("state", "next_state") if role in table]
+    states, (state, *given) = labels_of(table, *visits)
     after = given[0] if given else np.full(len(table), BLANK, dtype=np.int32)
+    actions, action = actions_of(table)
+    refuse_lookalikes(table, states, state, after)
+    refuse_lookalikes(table, actions, action)
     stops = is_last | terminated | truncated
-    may_close = stops | np.append(False, stops[:-1])
-    actions, (action,) = shared_labels(table, "action", label_cells(table, "action", may_close))
-    return _Rows(states, actions, state, action, after, terminated, truncated, is_last)
+    if "action" not in table:
+        action[stops & np.isnan(values) & (after == BLANK)] = BLANK
+    if not skip_missing:
+        refuse_blank(table, "state", state == BLANK, *SKIPPING)
+        if given:
+            may_end = stops if ordered else terminated
+            refuse_blank(table, "next_state", (after == BLANK) & ~may_end, *SKIPPING, *ENDING)
+    return Rows(
+        table,
+        states,
+        actions,
+        state,
+        action,
+        after,
+        values,
+        terminated,
+        truncated,
+        is_last,
+        ticks,
+        times,
+    )
 
 
-def _closing_rows(table: Table, rows: _Rows) -> Bools:
+def _refuse_missed_roles(rows: Rows, dayfirst: bool | None) -> None:
+    table = rows.table
+    if not table.unused:
+        return
+    is_given = "next_state" in table
+    unused.refuse_missed_endings(table, rows.is_last, rows.goes_on)
+    if "episode" not in table:
+        joins = rows.after == np.roll(rows.state, -1) if is_given else None
+        unused.refuse_missed_episodes(table, rows.state, rows.pair, rows.goes_on, joins)
+    if "step" not in table and not is_given:
+        unused.refuse_missed_order(table, rows.goes_on, dayfirst)
+
+
+def _as_episodes(
+    rows: Rows, clock: Clock | None, cut_short: bool | None, resets: bool | None, skip_missing: bool
+) -> tuple[Rows, Bools]:
+    """The rows joined up, and which of them only give the state in which an episode stopped."""
+    spent = spent_on_resets(rows, resets)
+    if spent.any():
+        report_skipped(rows.table, spent, "which a vector environment spent on its resets")
+        before = np.flatnonzero(spent) - 1
+        rows.after[before] = rows.state[spent]
+        rows.is_last[before] |= rows.is_last[spent]
+        rows = rows.take(~spent)
+
+    closing = _closing_rows(rows, skip_missing)
+    _link(rows, gaps_in_time(rows, clock, skip_missing), skip_missing)
+    if _may_hide_limits(rows.table):
+        mark_time_limits(rows, cut_short, ordered=True)
+    hidden = hidden_by_resets(rows, resets)
+    rows.after[hidden] = BLANK
+    mark_endings(rows, closing, cut_short)
+    return rows, closing
+
+
+def _as_separate_steps(rows: Rows, cut_short: bool | None, skip_missing: bool) -> Bools:
+    """Each step is an episode of its own, and none of the rows closes one."""
+    table = rows.table
+    unused.refuse_repeats(table)
+    unused.refuse_missed_endings(table, rows.is_last, rows.goes_on)
+    if not skip_missing:
+        refuse_blank(table, "action", (rows.action == BLANK) & ~_at_rest(rows), *SKIPPING)
+    if _may_hide_limits(table):
+        mark_time_limits(rows, cut_short, ordered=False)
+    elif "ends" not in table and cut_short is False:
+        rows.terminated = ~(np.isin(rows.after, [BLANK, *np.unique(rows.state)]) | rows.truncated)
+    rows.truncated |= ~rows.terminated
+    return np.zeros(len(table), dtype=bool)
+
+
+def _may_hide_limits(table: Table) -> bool:
+    """Whether the column of endings has a name, such as done, that people also give time limits."""
+    if "ends" not in table or "truncated" in table:
+        return False
+    return (
+        not key_of(table.header.name_of("ends")).removeprefix("is").startswith(("ends", "terminat"))
+    )
+
+
+def _at_rest(rows: Rows) -> Bools:
+    """In a state that was given no action, `to_frame` shows a step that ends at once."""
+    resting: Bools = rows.terminated & (rows.after == rows.state)
+    return resting
+
+
+def _closing_rows(rows: Rows, skip_missing: bool) -> Bools:
     """The rows with no action, which only give the state in which an episode stopped."""
+    table = rows.table
     closing: Bools = (rows.action == BLANK) & (rows.after == BLANK)
     # The mark of how it stopped may be on the step before. It is moved to the closing row.
     before_closing = closing[1:] & ~closing[:-1] & ~rows.is_last[:-1]
@@ -182,50 +270,53 @@ def _closing_rows(table: Table, rows: _Rows) -> Bools:
         moved = np.flatnonzero(before_closing & marks[:-1])
         marks[moved] = False
         marks[moved + 1] = True
-
-    follows = np.append(False, rows.goes_on[:-1])
-    # In a state that was given no action, `to_frame` shows a step that ends at once.
-    at_rest = rows.terminated & ~closing & (rows.after == rows.state)
-    row = first((rows.action == BLANK) & ~(closing & follows & ~rows.goes_on) & ~at_rest)
-    if row is not None:
-        raise ModelError(f"The action is blank on {table.where(row)}. Fill it in.")
-
-    row = first(rows.terminated & ~rows.is_last) if "episode" in table else None
-    if row is not None:
-        raise ModelError(
-            f"The episode ends on {table.where(row)}, but goes on in the next row. Put the rows in "
-            f"order, or give what follows an episode of its own."
+    goes_on = rows.goes_on
+    closing &= np.append(False, goes_on[:-1]) & ~goes_on
+    if not skip_missing:
+        refuse_blank(
+            table, "action", (rows.action == BLANK) & ~closing & ~_at_rest(rows), *SKIPPING
         )
+
+    inside = rows.terminated & ~rows.is_last
+    if "episode" in table and inside.any():
+        # One machine or environment can go through many episodes, unless its rows are reversed.
+        is_unit = "episode" not in table.frame or not spells(
+            table.header.name_of("episode"), "episode"
+        )
+        is_later = (inside & np.append(False, goes_on[:-1])).any()
+        if (
+            not (is_unit and is_later)
+            or (inside[:-1] & rows.terminated[1:]).sum() > inside.sum() / 2
+        ):
+            raise ModelError(
+                f"The episode ends on {table.where(int(inside.argmax()))}, but goes on in the next "
+                f"row. Put the rows in order, or give what follows an episode of its own."
+            )
     return closing
 
 
-def _refuse_closing_values(table: Table, sense: str, values: Floats, closing: Bools) -> None:
-    row = first(closing & (values != 0) & ~np.isnan(values))
-    if row is not None:
-        raise ModelError(
-            f"There is a {sense} but no action on {table.where(row)}. Fill in the action, add the "
-            f"{sense} to the step before, or remove the row if it holds a total."
-        )
-
-
-def _link(table: Table, rows: _Rows, gaps: Bools, skip_missing: bool) -> None:
+def _link(rows: Rows, gaps: Bools, skip_missing: bool) -> None:
     """Take each next state from the following row, or check it against that row."""
+    table = rows.table
     following = np.append(rows.state[1:], np.int32(BLANK))
     if "next_state" in table:
-        jumps = rows.goes_on & (rows.after != following) & (rows.after != BLANK)
+        are_known = (rows.after != BLANK) & (following != BLANK)
+        jumps = rows.goes_on & (rows.after != following) & are_known
         row = first(jumps)
         if row is not None and not skip_missing:
             raise ModelError(
                 f"The next state on {table.where(row)} is {rows.states[rows.after[row]]!r}, but "
-                f"the state on {table.where(row + 1)} is {rows.states[following[row]]!r}. If a new "
-                f"episode begins there, say so in a column `episode`, `ends` or `truncated`. If "
-                f"rows are out of order or missing, mend the log",
+                f"the state on {table.where(row + 1)} is {rows.states[following[row]]!r}. If the "
+                f"rows are separate steps, pass ",
+                Option("ordered", False),
+                ". If a new episode begins there, say so in a column `episode`, `ends` or "
+                "`truncated`. If rows are out of order or missing, mend the log",
                 *CUTTING,
                 ".",
             )
         gaps = gaps | jumps
     rows.truncated |= gaps
-    np.copyto(rows.after, following, where=rows.goes_on)
+    np.copyto(rows.after, following, where=rows.goes_on & (following != BLANK))
 
     row = first(gaps)
     if row is not None:
@@ -235,40 +326,36 @@ def _link(table: Table, rows: _Rows, gaps: Bools, skip_missing: bool) -> None:
         )
 
 
-def _mark_endings(table: Table, rows: _Rows, closing: Bools, cut_short: bool | None) -> None:
-    """Say of each episode's last step whether it ended, or was cut short."""
-    rows.terminated[np.flatnonzero(closing & rows.terminated) - 1] = True
-    unmarked = rows.is_last & ~(rows.terminated | rows.truncated | closing)
-    if "ends" not in table and "episode" in table and not cut_short:
-        ended = unmarked & (rows.after == BLANK)
-        rows.terminated |= ended
-        unmarked &= ~ended
-        if cut_short is None and "truncated" not in table:
-            warn_of_doubtful_endings(table, rows.state, rows.action, rows.is_last, ended)
-    # The end of the log needs no mark, so one is added only to match the other episodes.
-    unmarked[-1] &= "episode" in table and "truncated" not in table
-    rows.truncated |= unmarked
+def _kept_steps(
+    rows: Rows, sense: Sense, closing: Bools, cut_short: bool | None, skip_missing: bool
+) -> Bools:
+    """The rows that are whole steps. An episode is cut short before any other."""
+    table = rows.table
+    is_blank = np.isnan(rows.values)
+    row = first(closing & (rows.values != 0) & ~is_blank)
+    if row is not None:
+        raise ModelError(
+            f"There is a {sense} but no action on {table.where(row)}. Fill in the action, add the "
+            f"{sense} to the step before, or remove the row if it holds a total."
+        )
+    if not skip_missing:
+        refuse_blank_number(table, sense, is_blank & ~closing, *SKIPPING)
+    unnamed = (rows.state == BLANK) | ((rows.action == BLANK) & ~_at_rest(rows))
+    missing = (is_blank | unnamed) & ~closing
+    unfinished = (rows.after == BLANK) & ~(rows.terminated | closing | missing)
+    kept: Bools = ~(closing | missing | unfinished)
+    if not kept.any():
+        raise ModelError(
+            f"No step of the log has both a {sense} and a next state. Log more steps, and mark "
+            f"only the last row of an episode as truncated."
+        )
+    rows.truncated[:-1] |= ~kept[1:] & ~rows.terminated[:-1]
 
-
-def _warn_of_slips(table: Table, rows: _Rows) -> None:
-    """With no model to match them to, labels such as Run and run stay two."""
-    if not table.from_file:
-        return
-    uses = [(rows.states, (rows.state, rows.after)), (rows.actions, (rows.action,))]
-    for labels, columns in uses:
-        twins = next(lookalikes(labels), None)
-        if twins is not None:
-            warn(slip_message(table, labels, twins, *columns))
-
-
-def _experience(rows: _Rows, values: Floats, sense: Sense, kept: Bools | slice) -> Experience:
-    space, pairs = tried_pairs(rows.states, rows.actions, rows.state[kept], rows.action[kept])
-    return Experience(
-        space=space,
-        sense=sense,
-        pairs=pairs,
-        values=values[kept].copy(),
-        next_states=rows.after[kept],
-        terminated=rows.terminated[kept],
-        truncated=rows.truncated[kept],
+    report_skipped(table, missing, f"whose state, action or {sense} is blank or n/a")
+    report_skipped(
+        table,
+        unfinished & (not cut_short),
+        "which neither end an episode nor show where they led",
+        " To keep them, give their next_state or, if nothing more was paid, set `ends` to true.",
     )
+    return kept

@@ -7,15 +7,11 @@ from typing import Any
 import numpy as np
 
 from lpmdp._base.arrays import Floats, first
-from lpmdp._base.errors import ModelError
+from lpmdp._base.errors import ModelError, Option
 from lpmdp.model.inputs import RESCALED
 from lpmdp.model.labels import Labels
-from lpmdp.tables.cells import (
-    flag_cells,
-    label_cells,
-    matching,
-    number_cells,
-)
+from lpmdp.tables.cells import flag_cells, number_cells
+from lpmdp.tables.labels import actions_of, labels_of, matching
 from lpmdp.tables.table import SPARE, Table
 
 # The ways to head the column of the state "good": to good, p_good, P(good), good (%) and so on.
@@ -25,10 +21,17 @@ _DRESSED = re.compile(
 )
 
 
-def lengthened(table: Table, terminal: list[Any]) -> Table:
-    """The same transitions with the columns next_state and probability. A blank cell is 0."""
+def lengthened(table: Table, terminal: list[Any], counted: bool) -> Table:
+    """The same transitions with the columns next_state and probability.
+
+    A blank cell is no transition. Nor is 0, except that a count of 0 keeps a move as possible.
+    """
     import pandas as pd
 
+    if "state" not in table:
+        table = _with_states(table)
+    elif table.header.parts_of("state"):
+        table = _with_whole_states(table)
     header = table.header
     targets = _next_states(table, terminal)
     if not targets:
@@ -38,22 +41,29 @@ def lengthened(table: Table, terminal: list[Any]) -> Table:
     others = [role for role in numeric if not role.startswith(SPARE)]
     # All numbers are read at once, since any of them may show which is the decimal mark.
     numbers = number_cells(table, [*targets, *ending, *others], may_be_blank=True)
-    total = sum(np.nan_to_num(numbers[role]) for role in [*targets, *ending])
+    total: Any = sum(np.nan_to_num(numbers[role]) for role in [*targets, *ending])
     resting = flag_cells(table, "state_is_terminal")
     spare = [p for p in table.unused if header.roles[p] not in targets]
-    for role in _missed_states(table, spare, np.where(resting, 1.0, total)):
+    if counted:
+        _refuse_missed_counts(table, spare, total)
+    for role in () if counted else _missed_states(table, spare, np.where(resting, 1.0, total)):
         targets[role] = header.name_of(role)
         numbers |= number_cells(table, [role], may_be_blank=True)
 
     roles = [*targets, *ending]
-    chances = np.nan_to_num(np.column_stack([numbers[role] for role in roles]), copy=False)
-    happens = chances != 0
+    chances = np.column_stack([numbers[role] for role in roles])
+    happens = ~np.isnan(chances) & (counted | (chances != 0))
+    np.nan_to_num(chances, copy=False)
     happens[:, 0] |= ~happens.any(axis=1)  # an empty row stays, to be refused for its sum
     row, column = np.nonzero(happens)
 
     kept = [role for role in table.frame if not role.startswith(SPARE) and role != "ends"]
     frame = table.frame[kept].assign(**{role: numbers[role] for role in others}).iloc[row]
-    labels = pd.Index(list(targets.values()), dtype=object, tupleize_cols=False)
+    # They are read with the states again, and so must be as a file would have them.
+    written = [
+        str(s) if table.from_file and not isinstance(s, tuple) else s for s in targets.values()
+    ]
+    labels = pd.Index(written, dtype=object, tupleize_cols=False)
     codes = np.where(column < len(targets), column, -1)
     frame = frame.assign(
         next_state=pd.Categorical.from_codes(codes, labels),
@@ -63,11 +73,46 @@ def lengthened(table: Table, terminal: list[Any]) -> Table:
     return replace(table, frame=frame, unused=[p for p in spare if header.roles[p] not in targets])
 
 
+def _with_states(table: Table) -> Table:
+    """A bare square of numbers, or one for each action, has its rows in its columns' order."""
+    header = table.header
+    names = [header.names[position] for position in table.unused]
+    _, action = actions_of(table)
+    if (np.bincount(action + 1)[1:] != len(names)).any():
+        raise ModelError(
+            f"{header.source} has no column of states, and its {len(table):,} rows and "
+            f"{len(names):,} columns of numbers make no square matrix. If the header is missing, "
+            f"add one, or name the columns by position, as in ",
+            Option("columns", dict(enumerate(["state", "action", "next_state", "probability"]))),
+            ".",
+        )
+    row = table.frame.groupby(action).cumcount().to_numpy()
+    return replace(table, frame=table.frame.assign(state=np.array(names, dtype=object)[row]))
+
+
+def _with_whole_states(table: Table) -> Table:
+    """The state's several columns as one of named tuples, like the next states to come."""
+    import pandas as pd
+
+    header = table.header
+    states, (state,) = labels_of(table, "state")
+    labels = pd.Index(states.labels, dtype=object, tupleize_cols=False)
+    parts = header.parts_of("state")
+    frame = table.frame.drop(columns=parts)
+    return replace(
+        table,
+        frame=frame.assign(state=pd.Categorical.from_codes(state, labels, ordered=True)),
+        header=replace(header, roles={p: r for p, r in header.roles.items() if r not in parts}),
+    )
+
+
 def _next_states(table: Table, terminal: list[Any]) -> dict[str, Any]:
     """The columns that are named after a state, and that state's label."""
-    _, labels = label_cells(table, "state")
-    labels += map(str, terminal) if table.from_file else terminal
-    states = Labels("state", tuple(dict.fromkeys(labels)))
+    own, _ = labels_of(table, "state")
+    others = [
+        label for label, at in zip(terminal, matching(own, terminal), strict=True) if at is None
+    ]
+    states = Labels("state", tuple(dict.fromkeys([*own.labels, *others])))
 
     # A state may well be named "done", which otherwise heads the chance of ending.
     roles = [role for role in table.frame if role.startswith(SPARE) or role == "ends"]
@@ -103,3 +148,22 @@ def _missed_states(table: Table, spare: list[int], total: Floats) -> list[str]:
             continue
     likely = {role: share for role, share in shares.items() if 0 < share <= 1}
     return list(likely) if abs(total[row] + sum(likely.values()) - 1) <= RESCALED else []
+
+
+def _refuse_missed_counts(table: Table, spare: list[int], total: Floats) -> None:
+    """Counts have no sum to check, so any other column of numbers may be a next state."""
+    for position, name in replace(table, unused=spare).unused_columns().items():
+        role = table.header.roles[position]
+        try:
+            counts = np.nan_to_num(number_cells(table, [role], may_be_blank=True)[role])
+        except ModelError:  # a note
+            continue
+        if not np.array_equal(counts, total):
+            raise ModelError(
+                f"The column {name!r} of {table.header.source} may count the moves to a state "
+                f"that has no rows. If episodes end there, pass ",
+                Option("terminal", [name]),
+                ". If it plays no part, pass ",
+                Option("columns", {name: None}),
+                ".",
+            )

@@ -1,14 +1,16 @@
-"""Finding the table in a sheet of an Excel workbook. openpyxl does the parsing."""
+"""Finding the table in the sheets of an Excel workbook. openpyxl does the parsing."""
 
 import re
 import warnings
 from datetime import datetime, time
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from zipfile import ZipFile
 
+from lpmdp._base.arrays import first
 from lpmdp._base.errors import ModelError, Option, listing, nearest
-from lpmdp.tables.table import ROWS_SEARCHED, Header, Schema, Table
+from lpmdp.tables.table import ROWS_SEARCHED, SPARE, Schema, Sheets, Table, key_of
 
 MOST_ROWS = 2**20  # as in Excel
 MOST_CELLS = 10**7
@@ -17,73 +19,131 @@ MOST_STYLE_BYTES = 2**24  # openpyxl needs about a hundred times as much to hold
 MOST_PACKING = 100  # sheets unpack to 10 or 20 times their size
 _SMALL_BYTES = 2**22  # a part of this size may be packed as tightly as it likes
 _UNCOMPUTED = "=(formula)"
-_ERRORS = frozenset(["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"])
+
+Rows: TypeAlias = dict[int, list[Any]]  # those that are not empty, by number
 
 
-def workbook_table(file: Path, schema: Schema, sheet: int | str, decimal: str | None) -> Table:
+def workbook_table(file: Path, schema: Schema, sheet: Sheets, decimal: str | None) -> Table:
     import pandas as pd
 
-    title, others, rows = _read_sheet(file, sheet)
-    source = f"sheet {title!r} of {file.name}"
+    sheets, others = _read_sheets(file, sheet)
+    titles = listing(map(repr, sheets), len(sheets), 8, ", ")
+    source = f"sheet{'s' * (len(sheets) > 1)} {titles} of {file.name}"
     try:
-        names = _take_header(rows, schema, source)
-        sample = [row for _, row in zip(range(ROWS_SEARCHED), rows.values(), strict=False)]
-        header = schema.header(names, sample, source)
+        names = {
+            title: _take_header(rows, schema, f"sheet {title!r} of {file.name}")
+            for title, rows in sheets.items()
+        }
+        if isinstance(sheet, list | tuple):
+            cells = _stacked(schema, sheets, names)
+        else:
+            ((title, rows),) = sheets.items()
+            cells = pd.DataFrame(list(rows.values()), dtype=object)
+            cells = cells.reindex(columns=range(len(names[title]))).set_axis(names[title], axis=1)
+        header = schema.header(list(cells), cells[:ROWS_SEARCHED].to_numpy(), source)
     except ModelError as error:
         if not others:
             raise
         hint = f" Its other sheets are {listing(map(repr, others), len(others), 8, ', ')}: try "
-        raise ModelError(error, hint, Option("sheet", others[0]), ".") from None
+        raise ModelError(error, hint, Option("sheet", next(iter(others))), ".") from None
+    if sheet is None:
+        _refuse_like_sheets(file, schema, names, others)
 
-    cells = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
-    cells = cells.reindex(columns=range(len(names)))
+    places = [(number, title) for title, rows in sheets.items() for number in rows]
     columns = {}
     for position, role in header.roles.items():
         convert = _as_number if header.holds_numbers(position) else _as_text
-        column = [convert(cell) for cell in cells[position].tolist()]
-        columns[role] = pd.Series(column, index=cells.index, dtype=object)
-        _refuse_broken(columns[role], header, position)
-    return Table(
+        columns[role] = pd.Series(map(convert, cells.iloc[:, position].tolist()), dtype=object)
+    table = Table(
         pd.DataFrame(columns),
         header,
-        [position for position in header.unused if cells[position].notna().any()],
-        locate=lambda row: f"row {row} of {source}",
+        [position for position in header.unused if cells.iloc[:, position].notna().any()],
+        locate=lambda row: "row {} of sheet {!r} of {}".format(*places[row], file.name),
         from_file=True,
         decimal=decimal,
         point_is_decimal=False,
     )
+    for role, column in columns.items():
+        row = first((column == _UNCOMPUTED).to_numpy())
+        if row is not None and not (role.startswith(SPARE) and schema.looks_at):
+            raise ModelError(
+                f"The {table.title(role)} on {table.where(row)} is a formula that was never "
+                f"computed. Open the workbook in a spreadsheet program, and save it again."
+            )
+    return table
 
 
-def _refuse_broken(column: Any, header: Header, position: int) -> None:
-    """A number's own parser judges errors, since #N/A is a missing value that may be skipped."""
-    broken = column.isin([_UNCOMPUTED, *(() if header.holds_numbers(position) else _ERRORS)])
-    if not broken.any():
-        return
-    row = broken.idxmax()
-    place = (
-        f"The {header.names[position] or header.roles[position]} on row {row} of {header.source}"
-    )
-    if column[row] == _UNCOMPUTED:
+def _stacked(schema: Schema, sheets: dict[str, Rows], names: dict[str, list[str]]) -> Any:
+    """The rows of several sheets as one frame, with each sheet's title in a column."""
+    import pandas as pd
+
+    spelling: dict[Any, str] = {}  # the first sheet's name for each column
+    frames = []
+    for title, rows in sheets.items():
+        # Columns meet by role or else by name, and those with neither by position.
+        keys: list[Any] = []
+        for position, name in enumerate(names[title]):
+            is_once = names[title].count(name) == 1 and name
+            key = key_of(name) if schema.roles_named([name]) else name
+            keys.append(key if is_once and key not in keys else position)
+            spelling.setdefault(keys[-1], name)
+        frame = pd.DataFrame(list(rows.values()), dtype=object).reindex(columns=range(len(keys)))
+        frames.append(frame.set_axis(keys, axis=1))
+    cells = pd.concat(frames, ignore_index=True).rename(columns=spelling)
+    titles = [title for title, rows in sheets.items() for _ in rows]
+    if "action" not in {*schema.roles_named(cells), *schema.given.values()}:
+        cells["action"] = titles
+    elif "episode" in schema.optional and "sheet" not in cells:
+        cells["sheet"] = titles  # which may tell the episodes apart
+    return cells
+
+
+def _refuse_like_sheets(
+    file: Path, schema: Schema, names: dict[str, list[str]], others: dict[str, Rows]
+) -> None:
+    """Sheets that are headed alike may be parts of one table, or versions of it."""
+    ((title, own),) = names.items()
+    roles = schema.roles_named(own)
+    keys = set(map(key_of, own)) - {""}
+    states = {key for key in keys if not schema.roles_named([key])}
+    like = [title]
+    for other, rows in others.items():
+        try:
+            theirs = _take_header(dict(rows), schema, other)
+        except ModelError:  # notes, or nothing
+            continue
+        their_keys = set(map(key_of, theirs)) - {""}
+        if schema.is_wide(roles):
+            is_like = not states.isdisjoint(their_keys)
+        else:
+            differing = {key for key in keys ^ their_keys if not schema.roles_named([key])}
+            is_like = len(differing) <= 1 and "probability" not in differing
+        if is_like and schema.roles_named(theirs) == roles:
+            like.append(other)
+    if len(like) > 1:
         raise ModelError(
-            f"{place} is a formula that was never computed. Open the workbook in a spreadsheet "
-            f"program, and save it again."
+            f"The sheets {listing(map(repr, like), len(like), 12, ', ')} of {file.name} are headed "
+            f"alike. If they make one table, as with a sheet for each action, pass ",
+            Option("sheet", like),
+            ". To read one alone, name it, as in ",
+            Option("sheet", title),
+            ".",
         )
-    raise ModelError(f"{place} is {column[row]}; mend its formula.")
 
 
-def _take_header(rows: dict[int, list[Any]], schema: Schema, source: str) -> list[str]:
+def _take_header(rows: Rows, schema: Schema, source: str) -> list[str]:
     """The names of the columns. They and any title above them are removed from `rows`."""
     if not rows:
         raise ModelError(f"The {source} is empty; it needs the columns {', '.join(schema.usual)}.")
-    width = max(map(len, rows.values()))
-    top = {n: [_as_text(cell) or "" for cell in rows[n]] for n in list(rows)[:ROWS_SEARCHED]}
+    top = {n: [_as_text(cell) or "" for cell in rows[n]] for n in islice(rows, ROWS_SEARCHED)}
     likeliest = max(top, key=lambda number: schema.likeness(top[number]))
-    names = top[likeliest]
-    if not schema.is_header(names, f"row {likeliest} of {source}"):
-        return [""] * width
-    for number in top:
-        if number <= likeliest:
-            del rows[number]
+    names = schema.names_if_data(top[likeliest], f"row {likeliest} of {source}")
+    width = max(map(len, rows.values()))
+    if names is None:
+        names = [name.strip() for name in top[likeliest]]
+        for number in top:
+            if number <= likeliest:
+                del rows[number]
     return names + [""] * (width - len(names))
 
 
@@ -101,8 +161,8 @@ def _as_number(cell: Any) -> Any:
     return cell if type(cell) in (int, float) else _as_text(cell)
 
 
-def _read_sheet(file: Path, sheet: int | str) -> tuple[str, list[str], dict[int, list[Any]]]:
-    """The sheet's title, the titles of the others, and the rows that are not empty, by number."""
+def _read_sheets(file: Path, sheet: Sheets) -> tuple[dict[str, Rows], dict[str, Rows]]:
+    """By title, the rows of the chosen sheets. If none was named, also the top of the others."""
     import openpyxl
 
     try:
@@ -114,9 +174,14 @@ def _read_sheet(file: Path, sheet: int | str) -> tuple[str, list[str], dict[int,
             book = openpyxl.load_workbook(
                 stream, read_only=True, data_only=computed, keep_links=False
             )
-            titles = [worksheet.title for worksheet in book.worksheets]
-            title = _chosen(titles, sheet, file.name)
-            rows = _filled_rows(book[title], file.name)
+            shown = [each.title for each in book.worksheets if each.sheet_state == "visible"]
+            titles = _chosen(sheet, shown, [each.title for each in book.worksheets], file.name)
+            sheets = {title: _filled_rows(book[title], file.name) for title in titles}
+            others = {
+                title: {} if sheet is not None else _filled_rows(book[title], "", ROWS_SEARCHED)
+                for title in shown
+                if title not in titles
+            }
     except (ModelError, PermissionError, MemoryError):
         raise
     except Exception as error:  # openpyxl has no error of its own, and raises a dozen kinds
@@ -124,7 +189,7 @@ def _read_sheet(file: Path, sheet: int | str) -> tuple[str, list[str], dict[int,
             f"{file.name} cannot be read as an .xlsx workbook ({error}). If it is an older or "
             f"other kind of spreadsheet, or has a password, save it as .xlsx without one."
         ) from None
-    return title, [other for other in titles if other != title], rows
+    return sheets, others
 
 
 def _awaits_computing(archive: ZipFile) -> bool:
@@ -149,16 +214,23 @@ def _check_size(archive: ZipFile, name: str) -> None:
             raise ModelError(f"The styles of {name} are over the limit of 16 MiB. {mend}")
 
 
-def _chosen(titles: list[str], sheet: Any, name: str) -> str:
+def _chosen(sheet: Any, shown: list[str], titles: list[str], name: str) -> list[str]:
+    """A position counts only the sheets that the user sees, while a name finds any."""
+    if isinstance(sheet, list | tuple):
+        chosen = [title for one in sheet for title in _chosen(one, shown, titles, name)]
+        if not chosen or len(set(chosen)) < len(chosen):
+            raise ModelError(Option("sheet", sheet), " must list some sheets, and each once.")
+        return chosen
     for spelling in (str, lambda title: str(title).strip().casefold()):
         for title in titles:
             if isinstance(sheet, str) and spelling(title) == spelling(sheet):
-                return title
-    if str(sheet).isdecimal() and int(sheet) < len(titles):
-        return titles[int(sheet)]
+                return [title]
+    position = "0" if sheet is None else str(sheet)
+    if position.isdecimal() and int(position) < len(shown):
+        return [shown[int(position)]]
     raise ModelError(
         f"{name} has no sheet {sheet!r}; its sheets are "
-        f"{listing(map(repr, titles), len(titles), 12, ', ')}.{nearest(sheet, titles)} "
+        f"{listing(map(repr, shown), len(shown), 12, ', ')}.{nearest(sheet, titles)} "
         f"Give a name, or a position from 0, in ",
         Option("sheet"),
         ".",
@@ -168,17 +240,22 @@ def _chosen(titles: list[str], sheet: Any, name: str) -> str:
 def _value(cell: Any) -> Any:
     if cell.data_type == "f":
         return _UNCOMPUTED
-    return None if isinstance(cell.value, str) and not cell.value.strip() else cell.value
+    if not isinstance(cell.value, str):
+        return cell.value
+    from openpyxl.utils.escape import unescape
+
+    text = unescape(cell.value).replace("\0", "")  # Excel writes a carriage return as _x000D_
+    return text if text.strip() else None
 
 
-def _filled_rows(worksheet: Any, name: str) -> dict[int, list[Any]]:
+def _filled_rows(worksheet: Any, name: str, most: int | None = None) -> Rows:
     """Rows are taken one at a time, and not through pandas.read_excel, which would first fill in
     all the cells up to a stray one in the far corner."""
     worksheet.reset_dimensions()  # some programs state them wrongly
     rows = {}
     width = 0
     cells_passed = 0
-    for number, cells in enumerate(worksheet.iter_rows(), start=1):
+    for number, cells in enumerate(islice(worksheet.iter_rows(), most), start=1):
         cells_passed += len(cells)
         row = list(map(_value, cells))
         while row and row[-1] is None:

@@ -257,7 +257,7 @@ def test_an_environment_with_no_table(facts, monkeypatch):
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     learned = facts("learn", spec.id, "--samples", 300, "--seed", 0)
     assert (learned["learner"], learned["policy"][0]["action"]) == ("model-based", 1)
-    assert learned["recent_return"] > 0.9
+    assert learned["recent_return"] > 0.75  # a coin earns 0.5, and a fifth of steps may explore
     compared = facts("compare", spec.id, "--samples", 300, "--repeats", 2, "--jobs", 1)
     assert [row["learner"] for row in compared["summary"]] == ["model-based", "q-learning", "sarsa"]
 

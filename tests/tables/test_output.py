@@ -35,10 +35,34 @@ def test_text_stays_text_in_a_workbook(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["t.xls", "t.JSON"])
+@pytest.mark.parametrize("name", ["t.xls", "t.JSON", "t.html", "t.docx", "t.py"])
 def test_csv_is_not_written_under_another_format_s_name(tmp_path, name):
     with pytest.raises(ModelError, match=r"\.xlsx or \.csv"):
         write_table(TABLE, tmp_path / name)
+
+
+def test_only_a_workbook_that_lpmdp_wrote_last_is_replaced(tmp_path):
+    path = tmp_path / "t.xlsx"
+    write_table(TABLE, path)
+    write_table(TABLE[:1], path)
+    book = openpyxl.load_workbook(path)
+    assert book.active.max_row == 2
+    book.active["C1"] = "mine"
+    book.save(path)
+    before = path.read_bytes()
+    with pytest.raises(ModelError, match="sheets would be lost"):
+        write_table(TABLE, path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("t.csv", "SQLite format 3\0"), ("t.txt", "Dear Ann,\n")]
+)
+def test_a_file_of_another_kind_is_not_replaced(write, name, text):
+    path = write(text, name)
+    with pytest.raises(ModelError, match="another kind"):
+        write_table(TABLE, path)
+    assert path.read_text() == text
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left"), KeyboardInterrupt()])

@@ -115,19 +115,15 @@ def test_dates_give_the_order(read):
     assert read("date,state,action,cost,next_state", *rows, sort=True).values.tolist() == [1, 2, 3]
 
 
-def test_dates_that_are_ambiguous_or_far_apart_get_a_warning(read):
-    header = "date,state,action,cost,next_state"
-    with pytest.warns(UserWarning, match="line 2 .*order in which they stand"):
-        read(header, "01/02/2024,a,x,1,a", "02/02/2024,a,x,1,a")
-    times = pd.to_datetime([0, 1, 2, 9], unit="h", utc=True)
-    log = pd.DataFrame({"time": times, "state": 0, "action": 0, "cost": 1, "next_state": 0})
-    with pytest.warns(UserWarning, match="jumps by more than usual on row 3"):
-        lpmdp.read_experience(log)
+def test_next_states_vouch_for_the_order_whatever_the_times():
+    log = pd.DataFrame({"state": [0, 1, 2, 0], "action": 0, "cost": 1, "next_state": [1, 2, 0, 1]})
+    for times in (pd.to_datetime([0, 1, 2, 9], unit="h", utc=True), [*"pqrs"]):
+        assert lpmdp.read_experience(log.assign(time=times)).episodes.tolist() == [0] * 4
 
 
 def test_episodes_of_one_length_suggest_a_time_limit(read):
-    rows = [f"{episode},a,x,1" for episode in range(5) for _ in range(3)]
-    with pytest.warns(UserWarning, match="Every episode has 3 steps"):
+    rows = [f"{episode},{step},x,1" for episode in range(5) for step in range(3)]
+    with pytest.raises(ModelError, match="Every episode has 3 steps"):
         read("episode,state,action,cost", *rows)
 
 
@@ -146,7 +142,7 @@ def pools(stops):
 
 def test_a_record_that_merely_stops_is_told_from_an_ending():
     ragged = pools(lambda state, draw: draw < 0.1)
-    with pytest.warns(UserWarning, match="every kind of step alike.*cut_short=True"):
+    with pytest.raises(ModelError, match="elsewhere go on.*cut_short=True"):
         lpmdp.read_experience(ragged)
     assert lpmdp.read_experience(ragged, cut_short=False).terminated.sum() == 40
     going_on = lpmdp.estimate(lpmdp.read_experience(ragged, cut_short=True), discount=0.9)
@@ -158,7 +154,7 @@ def test_a_record_that_merely_stops_is_told_from_an_ending():
 def test_several_units_on_one_date_are_not_read_as_one_run(read):
     rows = [f"2025-01-0{day},{pool},a,x,1" for day in (1, 2) for pool in "pqr"]
     with pytest.raises(ModelError, match="share their date.*line 3.*'episode'.*sort=True"):
-        read("date,pool,state,action,cost", *rows)
+        read("date,pool,state,action,cost", *rows, columns={"pool": None})
 
 
 def test_other_columns_are_named(read):

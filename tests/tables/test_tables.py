@@ -331,8 +331,25 @@ def test_missing_values_in_a_log_can_be_skipped(write):
 
 def test_a_log_s_other_numbers_are_named(write):
     mdp = lpmdp.read_csv(write(CLEAN), discount=0.9)
-    with pytest.warns(UserWarning, match="column 'count' of"):
-        lpmdp.read_observations(write(lines("week,state,action,cost,count / 1,good,run,2,40")), mdp)
+    text = lines("week,state,action,cost,count / 1,good,run,2,40")
+    with pytest.raises(ModelError, match="column 'count' of .*how often.*'count': None"):
+        lpmdp.read_observations(write(text), mdp)
+    with pytest.warns(UserWarning, match="column 'heat' of"):
+        lpmdp.read_observations(write(text.replace("count", "heat")), mdp)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "times"),
+    [
+        ("date", ["13/01/1970", "2/1/1970", "1970-01-03"], [1, 2, 12]),
+        ("week", [7, 3, 5], [3, 5, 7]),
+        ("year,month", ["1,1", "0,12", "0,11"], [11, 12, 13]),
+    ],
+)
+def test_a_log_keeps_its_dates(write, name, cells, times):
+    mdp = lpmdp.read_csv(write(CLEAN), discount=0.9)
+    path = write(f"state,action,cost,{name}\n" + "".join(f"good,run,1,{c}\n" for c in cells))
+    assert sorted(lpmdp.read_observations(path, mdp).dated.time) == times
 
 
 @pytest.mark.parametrize(

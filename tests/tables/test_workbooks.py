@@ -62,7 +62,7 @@ def test_sheets_by_name_or_position(workbook):
     ("row", "message"),
     [
         ([7, "fix", "good", 1, "#DIV/0!"], "cost on row 4 of sheet 'Model' .*#DIV/0!"),
-        ([7, "#REF!", "good", 1, 9], "action on row 4 .*#REF!"),
+        ([7, "#REF!", "good", 1, 9], "action is missing .#REF!. on row 4"),
         ([7, "fix", "good", datetime(2024, 1, 3), 9], "probability on row 4 .*2024-01-03"),
         ([7, "fix", "good", True, 9], "probability on row 4 .*True"),
         ([7, "fix", "good", 1, "=4+5"], "cost on row 4 .*formula"),
@@ -93,3 +93,53 @@ def test_a_stray_cell_far_from_the_table_is_refused(workbook):
     path = workbook(Model=[HEADER, *ROWS * 300, {"XFD": "stray"}])
     with pytest.raises(ModelError, match="row 902.*stray cell"):
         lpmdp.read_excel(path, discount=0.9)
+
+
+BY_ACTION = {
+    "run": [["state", "cost", "good", "worn"], ["good", 0, 0.9, 0.1], ["worn", 4, 0, 1]],
+    "notes": [["Made up"]],
+    "fix": [["Repairs"], ["State", "good", "Cost ($)"], ["good", 1, 9], ["worn", 1, 9]],
+}
+
+
+def test_a_sheet_for_each_action(workbook):
+    path = workbook(**BY_ACTION)
+    with pytest.raises(ModelError, match=r"sheet=\['run', 'fix'\].*sheet='run'"):
+        lpmdp.read_excel(path, discount=0.9)
+    mdp = lpmdp.read_excel(path, sheet=["run", "fix"], discount=0.9)
+    assert lpmdp.solve(mdp).values == pytest.approx([7.431193, 15.688073])
+    assert lpmdp.read_excel(path, sheet="run", discount=0.9).actions == ("go",)
+    path = workbook(**BY_ACTION | {"fix": [*BY_ACTION["fix"], ["worn", 1, "x"]]})
+    with pytest.raises(ModelError, match="row 5 of sheet 'fix'"):
+        lpmdp.read_excel(path, sheet=["run", "fix"], discount=0.9)
+
+
+def test_a_bare_matrix_for_each_action(workbook):
+    path = workbook(run=[[0.9, 0.1], [0, 1]], fix=[[1, 0], [1, 0]])
+    with pytest.raises(ModelError, match="headed alike"):
+        lpmdp.read_excel(path, discount=0.9)
+    mdp = lpmdp.read_excel(path, sheet=["run", "fix"], discount=0.9)
+    assert mdp.transitions.toarray().tolist() == [[0.9, 0.1], [1, 0], [0, 1], [1, 0]]
+
+
+def test_a_sheet_for_each_machine(workbook):
+    log = [["state", "action", "cost"], ["a", "x", 1], ["b", "x", 2], ["a", "x", 1]]
+    path = workbook(A=log, B=log)
+    with pytest.raises(ModelError, match="headed alike"):
+        lpmdp.read_experience(path)
+    with pytest.raises(ModelError, match="'sheet': 'episode'"):
+        lpmdp.read_experience(path, sheet=["A", "B"])
+    steps = lpmdp.read_experience(path, sheet=[0, 1], columns={"sheet": "episode"}, cut_short=True)
+    assert steps.episodes.tolist() == [0, 0, 1, 1]
+
+
+def test_a_hidden_sheet_and_an_escaped_return(workbook, write):
+    path = workbook(
+        Old=[HEADER, [7, "fix", 7, 1, 1]], New=[HEADER, *ROWS[:2], [7, "fix", "good_x000D_", 1, 9]]
+    )
+    book = openpyxl.load_workbook(path)
+    book["Old"].sheet_state = "hidden"
+    book.active = 1
+    book.save(path)
+    assert lpmdp.read_excel(path, discount=0.9) == lpmdp.read_csv(write(TEXT), discount=0.9)
+    assert lpmdp.read_excel(path, sheet="Old", discount=0.9).states == (7,)

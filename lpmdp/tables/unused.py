@@ -1,0 +1,214 @@
+"""The columns that were given no role. One that may hold an unfilled role is refused."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lpmdp._base.arrays import Bools, Ints, first
+from lpmdp._base.errors import ModelError, Option
+from lpmdp.tables.cells import as_flag, distinct_cells
+from lpmdp.tables.table import Header, Table
+from lpmdp.tables.times import clock_of, look_like_dates, names_a_time
+
+# Words in a column's name that say what it holds.
+_WORDS = {
+    "note": "note comment remark description memo reason operator technician engineer inspector "
+    "mechanic analyst author clerk doctor nurse staff crew who by shift weekday season",
+    "episode": "id unit machine asset device vehicle bus truck car pump patient subject customer "
+    "client user account site store run trial game session case env environment worker agent "
+    "seed rollout serial sheet ep traj",
+    "ends": "end ended ending done terminal terminated term final finished over dead died death "
+    "absorbing absorbed exit exited stop stopped last",
+    "truncated": "truncated trunc timeout limit cut censored reset first start",
+    "count": "count n frequency freq weight repeat repetition occurrence sample times",
+}
+_MOSTLY = 0.8
+
+
+def says(name: str | int, meaning: str) -> bool:
+    """Whether a word of a column's name, such as machine in MachineNo, has this meaning."""
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))}
+    return not (words | {word.removesuffix("s") for word in words}).isdisjoint(
+        _WORDS[meaning].split()
+    )
+
+
+def without_notes(table: Table) -> Table:
+    names = table.header.names
+    return replace(table, unused=[p for p in table.unused if not says(names[p], "note")])
+
+
+def without_times(table: Table) -> Table:
+    names = table.header.names
+    return replace(table, unused=[p for p in table.unused if not names_a_time(names[p])])
+
+
+def may_hold_a_role(header: Header, position: int) -> bool:
+    """Whether an unused column of a log of steps is worth reading, to judge by its first cells."""
+    name = header.names[position]
+    if names_a_time(name):
+        return True
+    if says(name, "note") or {"episode", "step", "ends", "truncated"} <= {*header.roles.values()}:
+        return False
+    cells = header.sample_of(position)
+    if all(re.fullmatch(r"-?\d+([.,]0*(e\+\d+)?)?", cell) for cell in cells):
+        return True
+    repeats = len(set(cells)) < len(cells)
+    return (
+        repeats or says(name, "episode") or as_flag(cells[0]) is not None or look_like_dates(cells)
+    )
+
+
+def refuse_repeats(table: Table) -> None:
+    """A column that counts how often each row happened would weigh the rows."""
+    for position, name in table.unused_columns().items():
+        cells = table.header.sample_of(position)
+        are_whole = all(re.fullmatch(r"\d+(\.0+)?", cell) for cell in cells)
+        if says(name, "count") and are_whole and not all(map(as_flag, cells)):
+            raise ModelError(
+                f"The column {name!r} of {table.header.source} may say how often each row "
+                f"happened, but every row would count once. Give each measurement a row of its own",
+                *_or_set_aside(name),
+            )
+
+
+def refuse_missed_actions(table: Table) -> None:
+    """A table with no column of actions is a Markov chain, unless another column may be that."""
+    for name in without_times(without_notes(table)).unused_columns().values():
+        if not says(name, "episode"):
+            raise ModelError(
+                table.header.lacks("action"),
+                " If there is only one action, pass ",
+                Option("columns", {name: None}),
+                ".",
+            )
+
+
+def refuse_named_endings(table: Table) -> None:
+    """Refuse a model's column of flags whose name speaks of endings."""
+    for position, name in table.unused_columns().items():
+        flags = set(map(as_flag, table.header.sample_of(position)))
+        if says(name, "ends") and None not in flags:
+            raise _suspected(name, "may mark the outcomes that end an episode", "ends")
+
+
+def refuse_missed_endings(table: Table, is_last: Bools, goes_on: Bools) -> None:
+    """Refuse flags that may say how episodes stop: by their name, or by being on last rows only."""
+    starts = np.append(True, ~goes_on[:-1])
+    for role, name, top in _spare_columns(table):
+        if None in map(as_flag, top):
+            continue
+        codes, cells = distinct_cells(table, role)
+        marked = np.array([*(as_flag(cell) is True for cell in cells), False])[codes]
+        is_at_ends = "episode" in table and not (is_last.all() or (marked & ~is_last).any())
+        if "ends" not in table and marked.any() and (says(name, "ends") or is_at_ends):
+            meaning = "truncated" if says(name, "truncated") else "ends"
+        elif "truncated" not in table and says(name, "truncated") and (marked & ~starts).any():
+            meaning = "truncated"
+        else:
+            continue
+        place = table.where(int(marked.argmax()))
+        raise _suspected(name, f"is true on {place}, and may mark where episodes stop", meaning)
+
+
+def refuse_missed_order(table: Table, goes_on: Bools, dayfirst: bool | None) -> None:
+    """Refuse dates that go backwards, and counts that would be in step in another order."""
+    run: Ints = np.cumsum(~goes_on) - ~goes_on
+    for role, name, top in _spare_columns(table):
+        is_dated = look_like_dates(top)
+        if not is_dated and (table.frame[role].dtype.kind not in "iufO" or _counts_down(name)):
+            continue
+        clock = clock_of(table, role, dayfirst)
+        times = np.unwrap(clock.times, period=clock.cycle) if clock.cycle else clock.times
+        row = first((np.diff(times) < 0) & goes_on[:-1]) if clock.is_readable else None
+        if row is None:
+            continue
+        waits = np.diff(times[np.lexsort((times, run))])[goes_on[:-1]]
+        is_count = len(waits) > 1 and (waits > 0).all() and (waits == waits.min()).mean() > _MOSTLY
+        if is_dated or is_count:
+            sign = f"goes backwards on {table.where(row + 1)}, and may give the order of the rows"
+            raise _suspected(name, sign, "step")
+
+
+def _counts_down(name: str | int) -> bool:
+    return re.search(r"left|remain|to.?go|until", str(name), re.IGNORECASE) is not None
+
+
+def refuse_missed_episodes(
+    table: Table, state: Ints, pair: Ints, goes_on: Bools, joins: Bools | None
+) -> None:
+    """Refuse a column that may tell units apart, where one row would lead to another unit's.
+
+    `joins` says which rows give the following row's state as their next, if the log gives any.
+    """
+    for role, name, top in _spare_columns(table):
+        unit, cells = distinct_cells(table, role)
+        changes = np.append(unit[1:] != unit[:-1], False)
+        crossings = changes & goes_on
+        is_time = names_a_time(str(name)) or look_like_dates(top)
+        if not crossings.any() or len(cells) == len(table) or is_time:
+            continue
+        in_blocks = np.count_nonzero(changes) == len(cells) - 1
+        if joins is not None and joins[crossings].all():
+            is_suspect = says(name, "episode") and in_blocks
+        elif says(name, "episode"):
+            is_suspect = True
+        elif (unit < 0).any() or 2 * len(cells) > len(table):
+            is_suspect = False
+        else:
+            is_text = not all(re.fullmatch(r"[-+\d.,eE]+", str(cell)) for cell in cells)
+            is_own = is_text and _surprise(pair, unit) > 0  # and not a name for the state or action
+            is_suspect = (
+                in_blocks or _take_turns(unit) or (is_own and _foretells(unit, pair, state))
+            )
+        if is_suspect:
+            row = int(crossings.argmax())
+            sign = f"changes on {table.where(row + 1)}, and may tell several units apart"
+            raise _suspected(name, sign, "episode", mixed=not in_blocks)
+
+
+def _take_turns(unit: Ints) -> bool:
+    """Whether most rows come as many rows after their unit's last as the row before did."""
+    order = np.argsort(unit, kind="stable")
+    waits = np.zeros(len(unit), dtype=np.int64)
+    waits[order[1:]] = np.where(np.diff(unit[order]) == 0, np.diff(order), 0)
+    waits = waits[waits > 0]
+    return bool(((waits[1:] == waits[:-1]) & (waits[1:] > 1)).mean() >= _MOSTLY)
+
+
+def _foretells(unit: Ints, pair: Ints, state: Ints) -> bool:
+    """Whether a state follows better from its unit's last row than from the row before."""
+    order = np.argsort(unit, kind="stable")
+    same = np.diff(unit[order]) == 0
+    earlier, later = order[:-1][same], order[1:][same]
+    return _surprise(pair[earlier], state[later]) < _surprise(pair[later - 1], state[later])
+
+
+def _surprise(given: Ints, outcome: Ints) -> float:
+    """The conditional entropy of the outcomes, times their number."""
+    both = given * (int(outcome.max()) + 2) + outcome + 1
+    counts = [np.unique(keys, return_counts=True)[1] for keys in (given, both)]
+    return round(float(counts[0] @ np.log(counts[0]) - counts[1] @ np.log(counts[1])), 6)
+
+
+def _spare_columns(table: Table) -> Iterator[tuple[str, str | int, list[str]]]:
+    """The role, name and first cells of each unused column that was read."""
+    header = table.header
+    for position, name in table.unused_columns().items():
+        if position in header.roles:
+            yield header.roles[position], name, header.sample_of(position)
+
+
+def _suspected(name: str | int, sign: str, role: str, mixed: bool = False) -> ModelError:
+    return ModelError(
+        f"The column {name!r} has no role, but {sign}. If so, pass ",
+        Option("columns", {name: role}),
+        *((" and ", Option("sort", True)) if mixed or role == "step" else ()),
+        *_or_set_aside(name),
+    )
+
+
+def _or_set_aside(name: str | int) -> tuple[object, ...]:
+    return ". If it plays no part, pass ", Option("columns", {name: None}), "."
