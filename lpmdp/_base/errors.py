@@ -98,7 +98,8 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
 
 def _real(value: object) -> float:
     """The value as a float, or NaN if it is no number, which then fails every comparison."""
-    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    is_number = isinstance(value, Real) and not isinstance(value, bool | np.timedelta64)
+    return float(value) if is_number else math.nan  # type: ignore[arg-type]
 
 
 def as_count(name: str, value: object, least: int = 1) -> int:
@@ -153,7 +154,8 @@ def _floats(values: Any) -> Floats:
     array = np.asarray(values)
     if array.dtype.kind == "c":
         raise TypeError("it is complex")
-    if array.dtype.kind in "mM":
+    kinds = set(map(type, array.flat)) if array.dtype == object else set()
+    if array.dtype.kind in "mM" or kinds & {np.timedelta64, np.datetime64}:
         raise TypeError("it holds times; divide durations by a unit, such as pd.Timedelta('1h')")
     floats = array.astype(np.float64, copy=False)
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
