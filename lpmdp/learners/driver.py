@@ -21,11 +21,13 @@ from lpmdp.learners.task import Task
 from lpmdp.model.graph import hops_to
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy, as_policy
+from lpmdp.projection.loops import warn_if_a_loop_gains
 
 _Extra = TypeVar("_Extra")
 
 _LARGEST_KEPT_ITERATE = 50_000
 _MOST_IDLE_STEPS = 10_000
+_FEWEST_TO_JUDGE_NOISE = 30
 
 
 def drive(
@@ -50,6 +52,7 @@ def result_of(run: Run, task: Task, mdp: MDP | None, checkpoints: list[Checkpoin
     unseen = 0
     if observations is not None:
         policy = ending_policy(task, policy)
+        _warn_if_a_loop_gains(task)
         belief = _extra(run, "estimates", Estimates) or estimates_of(observations)
         unseen = 0 if belief.pooled_by else _count_unseen(task)
     limits = with_arrays(mdp, task._constraints)
@@ -167,6 +170,14 @@ def _count_unseen(task: Task) -> int:
             f"so the policy rests on a guess there. {mend}"
         )
     return len(unseen)
+
+
+def _warn_if_a_loop_gains(task: Task) -> None:
+    seen = task.observations
+    if task.discount == 1 and not task._constraints:
+        errors = np.sqrt(seen.variance / np.maximum(seen.count, 1))
+        is_known = seen.count >= _FEWEST_TO_JUDGE_NOISE
+        warn_if_a_loop_gains(task.mdp, seen.tally.mean, np.where(is_known, errors, np.inf))
 
 
 def ending_policy(task: Task, policy: Policy) -> Policy:

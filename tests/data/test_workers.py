@@ -134,6 +134,6 @@ def test_worker_processes():
 @pytest.mark.slow
 def test_a_dask_cluster():
     distributed = pytest.importorskip("distributed")
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(**options), joblib.parallel_config(backend="dask"):
         check_on_processes()

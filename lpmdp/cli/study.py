@@ -1,0 +1,159 @@
+"""`lpmdp ask` and `lpmdp tell`: a study, through sheets that someone fills in."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import lpmdp
+from lpmdp._base.errors import ModelError
+from lpmdp.cli.flags import add_seed, count
+from lpmdp.cli.inputs import (
+    add_dayfirst,
+    add_features,
+    add_model,
+    add_reading,
+    constraints_of,
+    is_table,
+    model_of,
+    reading_of,
+)
+from lpmdp.cli.report import Report, add_output, check_outputs, fact_lines, policy_report, printed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FOR_A_NEW_STUDY = (
+    *("model", "discount", "start", "terminal", "worth", "sense", "counted", "at_most"),
+    *("at_least", "learner", "log", "feature", "seed"),
+)
+
+
+def ask_flags(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("study", metavar="STUDY", help="the study's file; give MODEL too to begin a new one")
+    which = command.add_mutually_exclusive_group(required=True)
+    which.add_argument("--trials", type=count, metavar="N", help="how many new trials")
+    which.add_argument("--pending", action="store_true", help="those that are pending, again")
+    add("--output", required=True, metavar="FILE", help="the sheet to fill in: .csv or .xlsx")
+    add_model(command, optional=True)
+    add("--learner", help="focused-psgd (the default), psgd, plug-in or adaptive")
+    add("--log", metavar="FILE", help="earlier costs to build on")
+    add_dayfirst(command)
+    add_features(command)
+    add_seed(command)
+
+
+def ask(options: Namespace) -> Report:
+    from lpmdp.tables.output import write_table
+
+    if Path(options.output).expanduser().is_file():
+        raise ModelError(
+            f"{options.output} exists, and may hold values that were never told. Choose another "
+            f"name for the sheet, or remove it."
+        )
+    check_outputs(options)
+    study = _opened(options) if Path(options.study).expanduser().exists() else _begun(options)
+    trials = study.pending if options.pending else study.ask(options.trials)
+    facts = {"trials": len(trials), "pending": len(study.pending)}
+    if trials.empty:
+        reason = "The learner wants no more trials." if options.trials else "There are no trials."
+        return Report(facts | {"sheet": None}, f"{reason} No sheet was written.")
+    try:
+        write_table(trials.assign(**{study.mdp.sense: np.nan}), options.output)
+    except (ModelError, OSError) as error:
+        raise ModelError(
+            f"{error} The trials are pending; --pending writes their sheet again."
+        ) from error
+    next_step = f"Fill in the {study.mdp.sense}s in {options.output}, and give it to lpmdp tell."
+    return Report(facts | {"sheet": options.output}, "\n".join([*fact_lines(facts), next_step]))
+
+
+def _opened(options: Namespace) -> lpmdp.Study:
+    study = lpmdp.Study.open(options.study)
+    for name in _FOR_A_NEW_STUDY:
+        given = getattr(options, name)
+        if given not in (None, []) and given is not False:
+            flag = "MODEL" if name == "model" else f"--{name.replace('_', '-')}"
+            raise ModelError(
+                f"{options.study} has begun, and keeps its own model and options. Leave out "
+                f"{flag}, or choose another name for a new study."
+            )
+    return study
+
+
+def _begun(options: Namespace) -> lpmdp.Study:
+    if options.model is None:
+        raise ModelError(f"There is no study {options.study}. To begin one, give MODEL after it.")
+    mdp = model_of(options)
+    log = None
+    if options.log is not None:
+        # As for solve, --column describes a model that is a table, but for its costs or rewards.
+        roles = options.column
+        if is_table(options.model):
+            roles = [(name, role) for name, role in roles if role in ("cost", "reward")]
+        reading = reading_of(options, roles)
+        log = lpmdp.read_observations(options.log, mdp, dayfirst=options.dayfirst, **reading)
+    return lpmdp.Study(
+        mdp,
+        options.learner,
+        path=options.study,
+        observations=log,
+        features=options.feature or None,
+        constraints=constraints_of(options),
+        rng=options.seed,
+    )
+
+
+def tell_flags(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("study", metavar="STUDY", help="the study's file")
+    add("answers", nargs="?", metavar="SHEET", help="as filled in; with none, nothing is told")
+    add("--cancel", nargs="+", type=count, default=[], metavar="TRIAL", help="stop waiting for it")
+    add_output(command, "the policy")
+    add_reading(command)
+
+
+def tell(options: Namespace) -> Report:
+    check_outputs(options)
+    study = lpmdp.Study.open(options.study)
+    held = int(study.observations.count.sum())
+    before = study.policy if held else None
+    study.cancel(options.cancel)
+    if options.answers is not None:
+        study.tell(options.answers, sheet=options.sheet, **reading_of(options, options.column))
+
+    samples = int(study.observations.count.sum())
+    learned = study.result()
+    pending = study.pending
+    changes = _changes(learned.policy if before is None else before, learned.policy)
+    facts: dict[str, Any] = {"new_samples": samples - held, "samples": samples}
+    if learned.certificate is not None:
+        facts["regret_bound"] = learned.certificate.regret_bound
+    options.model = options.study
+    report = policy_report(options, study.mdp, facts, learned.to_frame())
+
+    lines = [report.text, ""]
+    if learned.certificate is not None:
+        lines.append(repr(learned.certificate))
+    if learned.change:
+        lines.append(learned.change)
+    if before is not None:
+        lines += _listed(changes, "The policy changed in these states:", "No action changed.")
+    lines += _listed(pending, f"Pending trials ({len(pending):,}):", "No trials are pending.")
+    more = {"change": learned.change, "changes": changes, "pending": pending}
+    return Report(report.data | more, "\n".join(lines))
+
+
+def _changes(before: lpmdp.Policy, now: lpmdp.Policy) -> pd.DataFrame:
+    """The states whose likeliest action is another than it was."""
+    changed = before.choice != now.choice
+    table = now.space.pair_frame(now.choice[changed])
+    return table.assign(was=now.space.pair_frame(before.choice[changed])["action"])
+
+
+def _listed(table: pd.DataFrame, heading: str, otherwise: str) -> list[str]:
+    return [otherwise] if table.empty else [heading, printed(table)]

@@ -1,0 +1,1 @@
+"""A study that runs for weeks: ask, tell, and the journal that keeps it."""

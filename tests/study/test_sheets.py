@@ -1,0 +1,183 @@
+"""Sheets that people fill in, from Python and through `lpmdp ask` and `lpmdp tell`."""
+
+import json
+from collections import namedtuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from openpyxl import load_workbook
+
+import lpmdp
+from lpmdp import ModelError, Study
+from lpmdp.cli import main
+from tests.study.trials import BLIND
+from tests.support import ROOT
+
+Machine = namedtuple("Machine", "status trial")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, *more):
+        return main([*command.split(), *map(str, more)]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def study():
+    study = Study(BLIND, "plug-in", rng=0)
+    study.ask(6)
+    return study
+
+
+def written(text, name="sheet.csv"):
+    with open(name, "w", encoding="utf-8", newline="") as file:
+        file.write(text.replace(" / ", "\n") + "\n")
+    return name
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "trial,cost / 2,1.5 / 0,1200 / 1,",
+        "\ufeffTrial;Cost (€);who\r / 0;1.200,00;Ann\r / 1;n/a;\r / 2;1,5;Bo\r / ;;\r",
+        'Week 3 /  / trial,state,action,cost / 0,1,Anticlockwise,"$1,200" / 2.0,,,$1.50',
+    ],
+)
+def test_a_sheet_as_people_save_it(study, text):
+    study.tell(written(text))
+    assert study.to_frame()["cost"].dropna().to_dict() == {0: 1200, 2: 1.5}
+    assert study.pending["trial"].tolist() == [1, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trial,cost / 0,1 / 9,1", "no trial 9 .*line 3"),
+        ("trial,cost / 0,1 / 1,broke down", "cost on line 3"),
+        ("trial,cost / 0,1 / 0,2", "has 2 on line 3.*1 is on line 2"),
+        ("trial,cost / 0,1 / Total,1", "trial on line 3"),
+        ("trial,cost / 0,1 / ,1", "line 3.* has no trial"),
+        ("trial,state,action,cost / 0,1,clockwise,1", "Trial 0 is of .* but line 2"),
+        ("trial,state,action,cost / 0,1,anticlockwise,1 / ,4,clockwise,1", "line 3.*no state"),
+    ],
+)
+def test_a_bad_sheet_is_refused_by_its_line(study, text, message):
+    with pytest.raises(ModelError, match=message):
+        study.tell(written(text))
+    assert len(study.pending) == 6
+
+
+def test_rows_that_are_added_to_a_sheet_count_once_as_it_fills_up(study):
+    top = "trial,state,action,cost / 0,1,anticlockwise,{} / ,3,clockwise,7"
+    study.tell(written(top.format("")))
+    study.tell(written(top.format(1), "a copy.csv"))
+    assert study.observations.count.tolist() == [1, 0, 0, 0, 0, 1]
+    for _ in range(2):
+        study.tell(written(top.format(1) + " / ,3,clockwise,7"))
+    assert study.observations.count.tolist() == [1, 0, 0, 0, 0, 2]
+
+
+def test_a_log_is_not_told_twice_by_mistake(study):
+    log = "state,action,cost / 3,clockwise,7"
+    study.tell(written(log))
+    for text in (log, log + " / 1,clockwise,2"):
+        with pytest.raises(ModelError, match="would count twice"):
+            study.tell(written(text))
+    study.tell(written("state,action,cost / 3,clockwise,8"))
+    study.tell(written(log, "another day.csv"))
+    assert study.observations.count.sum() == 3
+
+
+def test_ask_and_tell_from_day_to_day(run):
+    assert run("ask ring.study ring --trials 12 --learner plug-in --output 1.xlsx")[0] == 0
+    book = load_workbook("1.xlsx")
+    rows = list(book.active.iter_rows(min_row=2))
+    assert [cell.value for cell in book.active[1]] == ["trial", "state", "action", "cost"]
+    for _, _, action, cost in rows[:10]:
+        cost.value = 1 + (action.value == "clockwise")
+    book.save("1.xlsx")
+    first = json.loads(run("tell ring.study 1.xlsx --json")[1])
+    assert {row["action"] for row in first["policy"]} == {"anticlockwise"}
+    assert (first["new_samples"], [row["trial"] for row in first["pending"]]) == (10, [10, 11])
+
+    run("ask ring.study --pending --output 2.csv")
+    sheet = pd.read_csv("2.csv")
+    assert sheet["trial"].tolist() == [10, 11]
+    sheet.assign(cost=[50, None]).to_csv("2.csv", index=False)
+    status, out, err = run("tell ring.study 2.csv")
+    assert (status, err) == (0, "")
+    changed, pending = out.split("The policy changed")[1].split("Pending trials (1)")
+    assert changed.split()[-3:] == ["3", "clockwise", "anticlockwise"]
+    assert pending.split()[-3:] == ["11", "3", "clockwise"]
+    out = run("tell ring.study 2.csv --cancel 11")[1]
+    assert "No action changed.\nNo trials are pending." in out
+    assert Study.open("ring.study").observations.count.sum() == 11
+
+
+@pytest.mark.parametrize("name", ["sheet.csv", "sheet.xlsx"])
+@pytest.mark.parametrize(
+    "states",
+    [
+        ["=1+1", "-x"],
+        ["007", "1.10"],
+        [-1, 2.5],
+        [(0, "a"), (1, "b")],
+        [Machine(0, 5), Machine(1, 5)],
+    ],
+)
+def test_any_labels_come_back_from_a_sheet(run, states, name):
+    mdp = lpmdp.from_arrays(np.full((2, 2, 2), 0.5), discount=0.5, states=states, actions="+-")
+    Study(mdp, "plug-in", path="odd.study")
+    assert run("ask odd.study --trials 4 --output", name)[0] == 0
+    if name.endswith(".csv"):
+        with open(name, encoding="utf-8") as file:
+            top, *lines = file.read().splitlines()
+        written(" / ".join([top, *(f"{line}{n}" for n, line in enumerate(lines))]))
+    else:
+        book = load_workbook(name)
+        for number, row in enumerate(book.active.iter_rows(min_row=2)):
+            row[-1].value = number
+        book.save(name)
+    assert run("tell odd.study", name)[::2] == (0, "")
+    assert Study.open("odd.study").observations.mean.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("ask ring.study --trials 3 --output 1.csv", "1.csv exists"),
+        ("ask ring.study --trials 3 --output nowhere/2.csv", "folder does not exist"),
+        ("ask ring.study --trials 3 --output 2.pdf", ".xlsx or .csv"),
+        ("ask ring.study forest --trials 3 --output 2.csv", "Leave out MODEL"),
+        ("ask ring.study --trials 3 --output 2.csv --discount 0.5", "Leave out --discount"),
+        ("ask rnig.study --trials 3 --output 2.csv", "give MODEL"),
+        ("ask new.study ring --trials 3 --output 2.csv --learner sarsa", "takes its own steps"),
+        ("ask ring.study --trials 1e9 --output 2.csv", "at most 10,000,000"),
+        ("ask new.csv ring --trials 3 --output new.csv", "in use"),
+        ("tell 1.csv ring.study", "is no study"),
+        ("tell ring.study 1.csv --output 1.csv", "in use"),
+        ("tell ring.study full.csv --cancel 7", "no trial 7"),
+    ],
+)
+def test_a_command_that_is_refused_changes_nothing(run, tmp_path, command, message):
+    run("ask ring.study ring --trials 3 --learner plug-in --output 1.csv")
+    written("trial,cost / 0,1", "full.csv")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    status, _, err = run(command)
+    assert status == 2
+    assert message in err
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_new_study_builds_on_a_log(run):
+    pump = [ROOT / "envs/pump.csv", "--log", ROOT / "envs/pump_log.csv", "--discount", 0.95]
+    assert run("ask pump.study", *pump, "--trials", 5, "--output", "1.csv")[0] == 0
+    assert json.loads(run("tell pump.study --json")[1])["samples"] == 600
