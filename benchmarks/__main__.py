@@ -20,6 +20,8 @@ SECTIONS = (
     "regret",
     "no_model",
     "logs",
+    "study",
+    "doubt",
 )
 
 if __name__ == "__main__":

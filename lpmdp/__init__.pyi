@@ -2,6 +2,8 @@ from . import envs as envs
 from . import plots as plots
 from . import sa as sa
 from ._base.errors import ModelError as ModelError
+from .analysis.assess import assess as assess
+from .analysis.assessment import Assessment as Assessment
 from .analysis.compare import Comparison as Comparison
 from .analysis.compare import Failure as Failure
 from .analysis.compare import compare as compare
@@ -75,6 +77,7 @@ from .papers.reproduce import reproduce as reproduce
 from .projection.polytope import FlowPolytope as FlowPolytope
 from .saved.files import load as load
 from .saved.files import save as save
+from .study.study import Study as Study
 from .tables.logs import read_observations as read_observations
 from .tables.models import from_frame as from_frame
 from .tables.models import read_csv as read_csv

@@ -29,6 +29,9 @@ PRINTS = {
     "learn Blackjack-v1": r"optimal value +-0\.0431131\nregret +(0\n|\S+e-|0\.000)",
     "compare ring": r"optimum 16\.75[\s\S]*\nq-learning +\d",
     "improve weeks.csv": r"recommended: cost [67]\.[\s\S]*current practice: cost 1[01]\.",
+    "ask pump.study envs": r"trials +33\n",
+    "tell pump.study": r"new samples +32\n[\s\S]*Pending trials \(1\)",
+    "ask pump.study --trials": r"trials +20\npending +21\n",
     "reproduce": r"ring .* -[01]\.\d+",
 }
 

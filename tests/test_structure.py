@@ -28,6 +28,7 @@ LAYERS = [
     "analysis",
     "papers",
     "saved",
+    "study",
     "plots",
     "cli",
 ]

@@ -59,3 +59,21 @@ def zero_floor(ax: "Axes", curves: Sequence[Floats]) -> float:
     if not len(positive):
         ax.tick_params(axis="y", which="both", left=False, labelleft=False)
     return floor
+
+
+def intervals(names: Any, middles: Any, lows: Any, highs: Any, ax: "Axes | None") -> "Axes":
+    """A dot and a bar for each name, from the top down. The first stands out."""
+    ax = axes(ax, (6.4, min(1.1 + 0.45 * len(names), 9.0)))
+    for row, (middle, low, high) in enumerate(zip(middles, lows, highs, strict=True)):
+        tint = colour(0) if row == 0 else "0.4"
+        if np.isfinite([middle, low, high]).all():
+            ax.plot([low, high], [row, row], color=tint, alpha=0.45, linewidth=5)
+            ax.plot(middle, row, "o", color=tint)
+        else:
+            place = ax.get_yaxis_transform()
+            ax.text(0.5, row, "no finite bound", transform=place, ha="center", color=tint)
+    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.xaxis.set_major_formatter(lambda value, _: short(float(value)))
+    ax.grid(axis="x", alpha=0.25)
+    return ax

@@ -98,6 +98,8 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
 
 def _real(value: object) -> float:
     """The value as a float, or NaN if it is no number, which then fails every comparison."""
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        return math.nan
     is_number = isinstance(value, Real) and not isinstance(value, bool | np.timedelta64)
     return float(value) if is_number else math.nan  # type: ignore[arg-type]
 
