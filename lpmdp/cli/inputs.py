@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import lpmdp
-from lpmdp._base.errors import ModelError, nearest, warn
+from lpmdp._base.errors import ModelError, Option, nearest, warn, worded
 from lpmdp.cli.flags import (
     OneOrMore,
     add_repeatable,
+    as_flag,
     name_and_number,
     name_and_role,
 )
@@ -51,6 +52,15 @@ def add_reading(command: ArgumentParser) -> Any:
     add("--encoding", default="utf-8", help="default: utf-8")
     add("--decimal", choices=(".", ","), metavar="MARK", help="if it is ambiguous")
     return group
+
+
+def add_log_reading(group: Any) -> None:
+    """The flags that describe the file of --log."""
+    add = group.add_argument
+    add("--log-sheet", action=OneOrMore, metavar="SHEET", help="the log's sheet, in a workbook")
+    add_repeatable(group, "--log-column", "NAME=ROLE", "as --column, for the log", name_and_role)
+    add("--skip-missing", action="store_true", help="leave out rows with a blank or n/a cell")
+    add_dayfirst(group)
 
 
 def add_dayfirst(group: Any) -> None:
@@ -110,6 +120,37 @@ def world_of(options: Namespace) -> tuple[Any, dict[str, Any]]:
         raise ModelError(f"{options.model} has no table; leave out --start and all measures.")
     samples = _LIVE_STEPS if options.samples is None else options.samples
     return env, {"samples": samples, "discount": options.discount}
+
+
+def observations_of(
+    options: Namespace, mdp: lpmdp.MDP, value_range: Any = None
+) -> lpmdp.Observations:
+    """The log of costs.
+
+    --column and --sheet describe the model if it is a table, but for its costs or rewards.
+    """
+    roles = options.column
+    sheet = options.sheet
+    if is_table(options.model):
+        roles = [(name, role) for name, role in roles if role in ("cost", "reward")]
+        sheet = None
+
+    def as_log_flag(option: Option) -> str:
+        name = {"columns": "log_column", "sheet": "log_sheet"}.get(option.name, option.name)
+        return as_flag(options, option._replace(name=name))
+
+    try:
+        return lpmdp.read_observations(
+            options.log,
+            mdp,
+            value_range=value_range,
+            skip_missing=options.skip_missing,
+            sheet=options.log_sheet or sheet,
+            dayfirst=options.dayfirst,
+            **reading_of(options, roles + options.log_column),
+        )
+    except ModelError as error:
+        raise ModelError(worded(error, as_log_flag)) from None
 
 
 def reading_of(options: Namespace, roles: Iterable[tuple[str, str]]) -> dict[str, Any]:

@@ -9,24 +9,20 @@ from typing import Any
 import numpy as np
 
 import lpmdp
-from lpmdp._base.errors import ModelError, Option, warn, worded
+from lpmdp._base.errors import ModelError, Option, warn
 from lpmdp.cli.flags import (
-    OneOrMore,
     add_repeatable,
-    as_flag,
     count,
-    name_and_role,
 )
 from lpmdp.cli.inputs import (
-    add_dayfirst,
     add_features,
+    add_log_reading,
     add_model,
     constraints_of,
     features_of,
-    is_table,
     measures_of,
     model_of,
-    reading_of,
+    observations_of,
     states_named,
 )
 from lpmdp.cli.report import (
@@ -77,11 +73,8 @@ def solve_flags(command: ArgumentParser) -> None:
     add("--value-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="limits on any value")
     add("--noise-sd", type=float, help="the noise's standard deviation")
     add("--suggest", type=count, default=100, metavar="N", help="samples to plan; default: 100")
-    add("--skip-missing", action="store_true", help="leave out rows whose value is blank or n/a")
-    add_dayfirst(logged)
     add_features(logged)
-    add("--log-sheet", action=OneOrMore, metavar="SHEET", help="the log's sheet, in a workbook")
-    add_repeatable(logged, "--log-column", "NAME=ROLE", "as --column, for the log", name_and_role)
+    add_log_reading(logged)
 
 
 def solve(options: Namespace) -> Report:
@@ -156,7 +149,7 @@ def _from_log(options: Namespace, mdp: lpmdp.MDP) -> Report:
     unseen = options.unseen
     with suppress(TypeError, ValueError):
         unseen = float(unseen)
-    seen = _observations(options, mdp, value_range)
+    seen = observations_of(options, mdp, value_range)
     solution = lpmdp.fit(mdp, seen, unseen=unseen, **features_of(options))
 
     noise = {
@@ -179,29 +172,3 @@ def _from_log(options: Namespace, mdp: lpmdp.MDP) -> Report:
     paragraphs.append(f"Measure next:\n{printed(plan)}" if len(plan) else _PROVED)
     data |= {"assumption": proof.assumption, "suggestions": plan}
     return Report(data, "\n\n".join(paragraphs))
-
-
-def _observations(options: Namespace, mdp: lpmdp.MDP, value_range: Any) -> lpmdp.Observations:
-    """--column and --sheet describe the model if it is a table, but for its costs or rewards."""
-    roles = options.column
-    sheet = options.sheet
-    if is_table(options.model):
-        roles = [(name, role) for name, role in roles if role in ("cost", "reward")]
-        sheet = None
-
-    def as_log_flag(option: Option) -> str:
-        name = {"columns": "log_column", "sheet": "log_sheet"}.get(option.name, option.name)
-        return as_flag(options, option._replace(name=name))
-
-    try:
-        return lpmdp.read_observations(
-            options.log,
-            mdp,
-            value_range=value_range,
-            skip_missing=options.skip_missing,
-            sheet=options.log_sheet or sheet,
-            dayfirst=options.dayfirst,
-            **reading_of(options, roles + options.log_column),
-        )
-    except ModelError as error:
-        raise ModelError(worded(error, as_log_flag)) from None

@@ -104,7 +104,8 @@ def _tidied(labels: list[str]) -> list[str]:
     joined = "\0".join(labels)  # one search is faster than many
     if joined.isascii() and "np." not in joined:
         return labels
-    return _NUMPY.sub(r"\1\2", unicodedata.normalize("NFC", joined)).split("\0")
+    joined = unicodedata.normalize("NFC", joined).replace("\N{NO-BREAK SPACE}", " ")
+    return _NUMPY.sub(r"\1\2", joined).split("\0")
 
 
 def _absent(cells: list[str]) -> set[str]:

@@ -141,8 +141,8 @@ def read_excel(
         From 0 to 1.
     sheet : str, int or list
         A sheet's name, or its position from 0 among those that are not hidden. By default it is
-        the first, unless others are headed alike. A list of sheets makes one table, in which each
-        sheet's name is the action if there is no column for it.
+        the first with a table, unless others are headed alike. A list of sheets makes one table,
+        in which each sheet's name is the action if there is no column for it.
     terminal, columns, measures, start, sense, counted
         As in `read_csv`.
     decimal : {".", ","}, optional

@@ -29,6 +29,7 @@ _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?", re.IGNORECASE
 _DAY_AND_MONTH = re.compile(r"(?:[^\W\d]+,? )?(\d\d?)[-./ ]+(\d\d?)[-./ ]+(\d{4}|\d\d)\b")
 _CELLS_JUDGED = 500
 _ROUND_THE_CLOCK = 24
+_SERIAL_OF_1970 = 25_569  # as spreadsheets number the days
 
 
 class Clock(NamedTuple):
@@ -75,7 +76,8 @@ def clocks_of(table: Table, dayfirst: bool | None) -> tuple[Clock | None, Clock 
         return calendar or own, calendar or (None if own.is_readable else own)
     # A count may start again with each episode, and a column `time` may hold durations.
     waits = np.diff(own.times)
-    is_running = not spells(own.name, "step") or (waits >= 0).all() or (waits <= 0).all()
+    is_stamp = key_of(own.name) in ("date", "datetime", "timestamp")
+    is_running = is_stamp or (waits >= 0).all() or (waits <= 0).all()
     return own, calendar or (own if is_running else None)
 
 
@@ -159,7 +161,7 @@ def clock_of(table: Table, role: str, dayfirst: bool | None) -> Clock:
 
 
 def _counts(name: str, numbers: Floats) -> Clock:
-    """Numbers as they are, unless they are dates written as 20240131, or months as 202401."""
+    """Numbers as they are, unless they are dates: 20240131, 202401 or a spreadsheet's 45322."""
     import pandas as pd
 
     for form, scale in (("%Y%m%d", 10**4), ("%Y%m", 100)):
@@ -168,6 +170,8 @@ def _counts(name: str, numbers: Floats) -> Clock:
             days = _in_days(pd.to_datetime(pd.Series(numbers, dtype=int), "coerce", format=form))
             if np.isfinite(days).all():
                 return Clock(name, days, "date")
+    if key_of(name).startswith("date") and numbers.min() > _SERIAL_OF_1970 > numbers.max() / 4:
+        return Clock(name, numbers - _SERIAL_OF_1970, "date")
     return Clock(name, numbers, "count")
 
 

@@ -26,7 +26,7 @@ Rows: TypeAlias = dict[int, list[Any]]  # those that are not empty, by number
 def workbook_table(file: Path, schema: Schema, sheet: Sheets, decimal: str | None) -> Table:
     import pandas as pd
 
-    sheets, others = _read_sheets(file, sheet)
+    sheets, others = _read_sheets(file, sheet, schema)
     titles = listing(map(repr, sheets), len(sheets), 8, ", ")
     source = f"sheet{'s' * (len(sheets) > 1)} {titles} of {file.name}"
     try:
@@ -161,7 +161,9 @@ def _as_number(cell: Any) -> Any:
     return cell if type(cell) in (int, float) else _as_text(cell)
 
 
-def _read_sheets(file: Path, sheet: Sheets) -> tuple[dict[str, Rows], dict[str, Rows]]:
+def _read_sheets(
+    file: Path, sheet: Sheets, schema: Schema
+) -> tuple[dict[str, Rows], dict[str, Rows]]:
     """By title, the rows of the chosen sheets. If none was named, also the top of the others."""
     import openpyxl
 
@@ -175,13 +177,14 @@ def _read_sheets(file: Path, sheet: Sheets) -> tuple[dict[str, Rows], dict[str, 
                 stream, read_only=True, data_only=computed, keep_links=False
             )
             shown = [each.title for each in book.worksheets if each.sheet_state == "visible"]
-            titles = _chosen(sheet, shown, [each.title for each in book.worksheets], file.name)
-            sheets = {title: _filled_rows(book[title], file.name) for title in titles}
-            others = {
-                title: {} if sheet is not None else _filled_rows(book[title], "", ROWS_SEARCHED)
-                for title in shown
-                if title not in titles
+            tops = {
+                t: {} if sheet is not None else _filled_rows(book[t], file.name, ROWS_SEARCHED)
+                for t in shown
             }
+            tables = [title for title in shown if not _are_notes(tops[title], schema)]
+            wanted = tables[0] if sheet is None and tables else sheet
+            titles = _chosen(wanted, shown, [each.title for each in book.worksheets], file.name)
+            sheets = {title: _filled_rows(book[title], file.name) for title in titles}
     except (ModelError, PermissionError, MemoryError):
         raise
     except Exception as error:  # openpyxl has no error of its own, and raises a dozen kinds
@@ -189,7 +192,17 @@ def _read_sheets(file: Path, sheet: Sheets) -> tuple[dict[str, Rows], dict[str, 
             f"{file.name} cannot be read as an .xlsx workbook ({error}). If it is an older or "
             f"other kind of spreadsheet, or has a password, save it as .xlsx without one."
         ) from None
-    return sheets, others
+    return sheets, {title: top for title, top in tops.items() if title not in sheets}
+
+
+def _are_notes(top: Rows, schema: Schema) -> bool:
+    """Whether a sheet has only a few lines of prose, as a cover has."""
+    for row in top.values():
+        filled = [cell for cell in row if cell is not None]
+        is_pair_of_numbers = len(filled) == 2 and not isinstance(filled[0], str)
+        if len(filled) > 2 or is_pair_of_numbers or len(schema.roles_named(map(str, filled))) > 1:
+            return False
+    return True
 
 
 def _awaits_computing(archive: ZipFile) -> bool:

@@ -49,10 +49,11 @@ def test_sheets_by_name_or_position(workbook):
     log = [["state", "action", "cost"], ["good", "run", 2], [7, "fix", 4], ["good", "run", 4]]
     path = workbook(Notes=[["About pumps"]], Model=[HEADER, *ROWS], Log=log)
     with pytest.raises(ModelError, match="other sheets are 'Model', 'Log'.*sheet='Model'"):
-        lpmdp.read_excel(path, discount=0.9)
+        lpmdp.read_excel(path, sheet=0, discount=0.9)
     with pytest.raises(ModelError, match="no sheet 'Modle'.*Did you mean 'Model'"):
         lpmdp.read_excel(path, sheet="Modle", discount=0.9)
     mdp = lpmdp.read_excel(path, sheet="model", discount=0.9)
+    assert lpmdp.read_excel(path, discount=0.9) == mdp
     assert lpmdp.read_observations(path, mdp, sheet=2).mean.tolist() == [3, 4]
     with pytest.warns(UserWarning, match="row 4 of sheet 'Log'"):
         assert lpmdp.read_experience(path, sheet="Log").values.tolist() == [2, 4]
