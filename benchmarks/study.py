@@ -138,8 +138,8 @@ def workers(samples: int = 600) -> None:
         return lpmdp.learn(ring, learner, samples=samples, sampler=sampler, rng=0, n_jobs=n_jobs)
 
     learners = ("focused-psgd", "plug-in")
-    run(None, None, 30)
-    alone = {learner: timed(lambda one=learner: run(one, None)) for learner in learners}
+    run(None, 1, 30)
+    alone = {learner: timed(lambda one=learner: run(one, 1)) for learner in learners}
 
     def rows(backend):
         run(None, 8, 100)

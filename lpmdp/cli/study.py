@@ -131,6 +131,8 @@ def tell(options: Namespace) -> Report:
     pending = study.pending
     changes = _changes(learned.policy if before is None else before, learned.policy)
     facts: dict[str, Any] = {"new_samples": samples - held, "samples": samples}
+    if learned.guessed:
+        facts["unseen_pairs"] = learned.guessed
     if learned.certificate is not None:
         facts["regret_bound"] = learned.certificate.regret_bound
     options.model = options.study

@@ -40,6 +40,7 @@ DEFAULT_DISCOUNT = 0.99
 # Simulated steps can be had again, so a longer run keeps none, and its memory does not grow.
 MOST_KEPT_STEPS = 1_000_000
 _MOST_CHECKPOINTS = 1_000_000
+_LEAST_SHARED_BATCH = 32
 
 LEARNERS: dict[str, Callable[[], Learner]] = {
     "focused-psgd": FocusedPSGD,
@@ -227,6 +228,9 @@ def make_task(
     source = source_of(
         problem, dynamics, ledger, rng, sampler, env, live_states, RESTART_CHANCE, n_jobs
     )
+    least_batch = 1
+    if sampler is not None and n_jobs is not None:  # workers would stand idle on a tiny batch
+        least_batch = int(np.clip((samples or 0) // 10, 1, _LEAST_SHARED_BATCH))
     return Task(
         source,
         blind,
@@ -235,7 +239,7 @@ def make_task(
         rng,
         constraints=constraints,
         features=known,
-        is_shared_out=sampler is not None and n_jobs is not None,
+        least_batch=least_batch,
     )
 
 

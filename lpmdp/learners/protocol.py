@@ -14,7 +14,6 @@ from lpmdp.learners.task import Task, as_positions
 from lpmdp.model.policy import Policy, PolicyLike
 
 LARGEST_BATCH = 2**20  # so that memory does not grow with the budget
-_LEAST_SHARED_BATCH = 32
 _MOST_IDLE_PROPOSALS = 1_000_000
 
 
@@ -137,9 +136,7 @@ def batch_size(task: Task, given: int | None = None) -> int:
     if given:
         return int(given)
     batches = int(np.clip(70_000 / np.sqrt(task.space.n_pairs), 200, 1000))
-    # Workers would stand idle on a tiny batch.
-    least = min(_LEAST_SHARED_BATCH, task.samples // 10) if task._is_shared_out else 1
-    return int(np.clip(-(-task.samples // batches), least, LARGEST_BATCH))
+    return int(np.clip(-(-task.samples // batches), task.least_batch, LARGEST_BATCH))
 
 
 def refuse_constraints(task: Task, learner: object) -> None:

@@ -44,6 +44,8 @@ class Task:
         Whether `mdp` and `observations` are at hand.
     rng : numpy.random.Generator
         The only randomness that a learner may use.
+    least_batch : int
+        The fewest samples worth taking at once. It is above 1 only where workers share them.
     memory : mapping
         In a `Study` that was reopened, what the run's `memory()` last gave. Otherwise it is empty.
 
@@ -73,7 +75,7 @@ class Task:
         constraints: tuple[Constraint, ...] = (),
         features: Mapping[str, Floats] | None = None,
         memory: Mapping[str, Any] | None = None,
-        is_shared_out: bool = False,
+        least_batch: int = 1,
     ):
         self.samples = MOST_SAMPLES if samples is None else samples
         self.has_budget = samples is not None
@@ -82,6 +84,7 @@ class Task:
         self.is_live = source.is_live
         self.has_model = mdp is not None
         self.rng = rng
+        self.least_batch = least_batch
         self.memory = dict(memory or {})
         self._source = source
         self._ledger = source.ledger
@@ -90,7 +93,6 @@ class Task:
         self._features = dict(features or {})
         self._has_shown_constraints = False
         self._has_shown_features = False
-        self._is_shared_out = is_shared_out  # whether workers may share each batch
         self._choices: dict[int, dict[Any, int]] = {}  # each state's pairs, by action label
 
     @property
