@@ -1,6 +1,7 @@
 """Roll-outs of a policy, for the spread of what it costs."""
 
 import math
+from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -8,14 +9,16 @@ from numpy.typing import NDArray
 
 from lpmdp._base import drawing
 from lpmdp._base.arrays import Bools, Floats, Ints, Rng, spans
-from lpmdp._base.display import html_card, progress_bar
+from lpmdp._base.display import figure, html_card, progress_bar
 from lpmdp._base.errors import ModelError, as_count, as_generator, warn
 from lpmdp._base.results import Result, Share, along
 from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.data.experience import Experience
 from lpmdp.data.simulator import Simulator
-from lpmdp.model.mdp import MDP, check_model, known_costs
-from lpmdp.model.policy import PolicyLike, as_policy
+from lpmdp.exact.horizon import Plan, PlanLike, as_plan
+from lpmdp.model.mdp import MDP, check_model, known_costs, outcomes_of, signed
+from lpmdp.model.outcomes import ENDS, Outcomes
+from lpmdp.model.policy import Policy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,7 +99,9 @@ class Simulation(Result, kind="simulation"):
             ax.axvline(self.mean, color="black"),
             ax.axvline(bad, color=drawing.colour(1), linestyle="--"),
         ]
-        drawing.side_legend(ax, lines, [f"mean: {self.mean:,.5g}", f"worst 5%: {bad:,.5g}"])
+        drawing.side_legend(
+            ax, lines, [f"mean: {figure(self.mean, 5)}", f"worst 5%: {figure(bad, 5)}"]
+        )
         total = "total" if self.discount == 1 else "discounted"
         ax.set(xlabel=f"{total} {sense} of an episode", ylabel="share of episodes")
         ax.set_title(self._episodes(), fontsize="medium")
@@ -111,7 +116,9 @@ class Simulation(Result, kind="simulation"):
         return f"{len(self):,} episodes, {how_many} cut short at {length:,} steps"
 
     def __repr__(self) -> str:
-        mean = f"mean {self.experience.sense} {self.mean:.6g} ± {self.standard_error:.2g}"
+        mean = (
+            f"mean {self.experience.sense} {figure(self.mean)} ± {figure(self.standard_error, 2)}"
+        )
         return f"Simulation({self._episodes()}, {mean})"
 
     def _repr_html_(self) -> str:
@@ -121,7 +128,7 @@ class Simulation(Result, kind="simulation"):
             (name, float(column.mean()), *np.quantile(column, [0, 0.05, 0.5, 0.95, 1]))
             for name, column in zip(names, columns, strict=True)
         ]
-        facts = {f"mean {names[0]}": self.mean, "standard error": f"{self.standard_error:.2g}"}
+        facts = {f"mean {names[0]}": self.mean, "standard error": figure(self.standard_error, 2)}
         header = ("", "mean", "least", "5%", "median", "95%", "most")
         return html_card("Simulation", facts, header, rows, len(rows), self._episodes())
 
@@ -144,7 +151,7 @@ def _bins(returns: Floats) -> Floats:
 
 def simulate(
     mdp: MDP,
-    policy: PolicyLike,
+    policy: PlanLike,
     *,
     episodes: int = 1000,
     steps: int | None = None,
@@ -153,7 +160,7 @@ def simulate(
 ) -> Simulation:
     """Follow a policy from `mdp.start` many times, to see how its returns spread.
 
-    A step's cost and next state are drawn together, with the model's own noise if it has any. The
+    A step's cost, measures and next state are drawn together, with any noise of the model's. The
     mean return estimates `evaluate(mdp, policy, horizon=steps) @ mdp.start`. For plain totals, such
     as a year's cost, simulate `mdp.replace(discount=1)`.
 
@@ -161,6 +168,8 @@ def simulate(
     ----------
     mdp : MDP
     policy : Policy, mapping, function or sequence
+        Or one that changes by period: a list of policies, or a `HorizonSolution`, whose
+        `terminal_values` are added to the returns. Its periods are then the default `steps`.
     episodes : int
     steps : int, optional
         Cut each episode short after this many steps. By default that happens when the discount has
@@ -194,41 +203,57 @@ def simulate(
     """
     check_model(mdp)
     known_costs(mdp, "simulate")
-    probabilities = as_policy(mdp, policy).probabilities
     episodes = as_count("episodes", episodes)
-    limit = _usual_limit(mdp.discount, episodes) if steps is None else as_count("steps", steps)
+    steps = None if steps is None else as_count("steps", steps)
+    plan = as_plan(mdp, policy, steps)
+    limit = plan.horizon or _usual_limit(mdp.discount, episodes)
     can_end = mdp.dynamics.can_end
     if episodes * (1 if can_end else limit) > MOST_STEPS:
         raise _too_long(episodes, limit)
 
-    simulator = Simulator(mdp, as_generator(rng), time_limit=min(limit, MOST_STEPS + 1))
+    outcomes = outcomes_of(mdp)
+    by_outcome = {name: outcomes.by_name[name] for name in mdp.measures if name in outcomes.names}
+    record = _Record(bool(by_outcome), episodes, limit)
+    is_plan = len(plan.policies) > 1 or plan.horizon != steps or plan.terminal_values is not None
     with progress_bar(episodes, "episodes", progress) as bar:
-        experience = _walk_episodes(mdp, simulator, probabilities, episodes, limit, bar)
+        if is_plan:
+            steps_taken = _walk_abreast(mdp, plan, outcomes, as_generator(rng), record, bar)
+        else:
+            steps_taken = _walk_in_turn(mdp, plan.at(0), as_generator(rng), record, bar)
+    drawn = steps_taken.pop("outcomes", None)
+    experience = Experience(space=mdp.space, sense=mdp.sense, **steps_taken)
 
     last_steps = np.flatnonzero(experience.terminated | experience.truncated)
     lengths = np.diff(last_steps, prepend=-1)
     weights = _discounts(mdp.discount, lengths)
     first_steps = last_steps - lengths + 1
     measure_totals = np.empty((len(mdp.measures), episodes))
-    for row, amounts in enumerate(mdp.measures.values()):
-        measure_totals[row] = np.add.reduceat(weights * amounts[experience.pairs], first_steps)
-    simulation = Simulation(
-        returns=np.add.reduceat(weights * experience.values, first_steps),
+    for row, (name, means) in enumerate(mdp.measures.items()):
+        amounts = by_outcome[name][drawn] if name in by_outcome else means[experience.pairs]
+        measure_totals[row] = np.add.reduceat(weights * amounts, first_steps)
+    returns = np.add.reduceat(weights * experience.values, first_steps)
+    if plan.terminal_values is not None:
+        left = mdp.pair_states[experience.pairs[last_steps]]
+        final = np.where(mdp.dynamics.over[left], left, experience.next_states[last_steps])
+        worth = np.append(plan.terminal_values, 0.0)  # the last entry serves ENDS
+        returns += mdp.discount**limit * worth[final]
+    truncated = experience.truncated[last_steps]
+    rest_counts = mdp.discount**limit > SIX_DIGITS and not is_plan
+    if truncated.any() and rest_counts and (can_end or steps is None):
+        warn(
+            f"{np.count_nonzero(truncated):,} of {episodes:,} episodes were cut short at {limit:,} "
+            f"steps, so their returns leave out what would have followed. Set steps= higher to "
+            f"include more."
+        )
+    return Simulation(
+        returns=returns,
         lengths=lengths,
-        truncated=experience.truncated[last_steps],
+        truncated=truncated,
         discount=mdp.discount,
         measure_names=tuple(mdp.measures),
         measure_totals=measure_totals,
         experience=experience,
     )
-    cut = np.count_nonzero(simulation.truncated)
-    rest_counts = mdp.discount**limit > SIX_DIGITS
-    if cut and rest_counts and (can_end or steps is None):
-        warn(
-            f"{cut:,} of {episodes:,} episodes were cut short at {limit:,} steps, so their returns "
-            f"leave out what would have followed. Set steps= higher to include more."
-        )
-    return simulation
 
 
 def _usual_limit(discount: float, episodes: int) -> int:
@@ -247,32 +272,83 @@ def _too_long(episodes: int, limit: int) -> ModelError:
     )
 
 
-def _walk_episodes(
-    mdp: MDP, simulator: Simulator, probabilities: Floats, episodes: int, limit: int, bar: Any
-) -> Experience:
+class _Record:
+    """The steps of `episodes` episodes of up to `limit` steps, by `Experience`'s columns."""
+
+    def __init__(self, keeps_outcomes: bool, episodes: int, limit: int):
+        self.episodes = episodes
+        self.limit = limit
+        self.steps = 0
+        self._keeps_outcomes = keeps_outcomes
+        self._columns: dict[str, list[NDArray[Any]]] = defaultdict(list)
+
+    def add(self, **columns: NDArray[Any]) -> None:
+        self.steps += len(columns["pairs"])
+        if self.steps > MOST_STEPS:
+            raise _too_long(self.episodes, self.limit)
+        for name, column in columns.items():
+            if name != "outcomes" or self._keeps_outcomes:
+                kind = np.int32 if column.dtype.kind == "i" else column.dtype
+                self._columns[name].append(column.astype(kind, copy=False))
+
+    def joined(self) -> dict[str, Any]:
+        return {name: np.concatenate(self._columns.pop(name)) for name in [*self._columns]}
+
+
+def _walk_in_turn(
+    mdp: MDP, policy: Policy, rng: np.random.Generator, record: _Record, bar: Any
+) -> dict[str, Any]:
     """Walk on until enough episodes have finished, and drop the steps that come after them."""
-    names = ("pairs", "values", "next_states", "terminated", "truncated")
-    columns: dict[str, list[NDArray[Any]]] = {name: [] for name in names}
-    finished = 0
-    walked = 0
-    while finished < episodes:
-        if walked >= MOST_STEPS:
-            raise _too_long(episodes, limit)
+    simulator = Simulator(mdp, rng, time_limit=min(record.limit, MOST_STEPS + 1))
+    probabilities = policy.probabilities
+    left = record.episodes
+    while left:
         # Each walk doubles the steps so far, so that a short simulation wastes few.
-        length = min(max(walked, episodes), _LONGEST_WALK)
+        length = min(max(record.steps, record.episodes), _LONGEST_WALK)
         batch = simulator.walk(probabilities, length)
-        last_steps = np.flatnonzero(batch.terminated | batch.truncated)[: episodes - finished]
-        finished += len(last_steps)
-        walked += length
-        kept = slice(last_steps[-1] + 1 if finished == episodes else length)
-        columns["pairs"].append(batch.pairs[kept].astype(np.int32))
-        columns["values"].append(batch.values[kept])
-        columns["next_states"].append(batch.next_states[kept].astype(np.int32))
-        columns["terminated"].append(batch.terminated[kept])
-        columns["truncated"].append(batch.truncated[kept])
+        last_steps = np.flatnonzero(batch.terminated | batch.truncated)[:left]
+        left -= len(last_steps)
+        kept = slice(length if left else last_steps[-1] + 1)
+        names = ("pairs", "values", "next_states", "terminated", "truncated")
+        columns = {name: getattr(batch, name)[kept] for name in names}
+        record.add(outcomes=simulator.walked[kept], **columns)
         bar.update(len(last_steps))
-    joined = {name: np.concatenate(columns.pop(name)) for name in names}
-    return Experience(space=mdp.space, sense=mdp.sense, **joined)
+    return record.joined()
+
+
+def _walk_abreast(
+    mdp: MDP, plan: Plan, outcomes: Outcomes, rng: np.random.Generator, record: _Record, bar: Any
+) -> dict[str, Any]:
+    """Take all the episodes through each period together, since they share its policy."""
+    dynamics = mdp.dynamics
+    episodes = np.arange(record.episodes)
+    states = rng.choice(dynamics.n_states, record.episodes, p=mdp.start)
+    # One who arrives in a terminal state in the last period takes one more step, to pay its value.
+    for period in range(record.limit + 1):
+        pairs = _chosen(plan.at(min(period, record.limit - 1)), states, rng)
+        drawn = outcomes.draw(pairs, rng)
+        costs = outcomes.cost[drawn]
+        costs = np.where(dynamics.terminal[states], costs, mdp.law.with_noise(costs, rng))
+        states = outcomes.next_state[drawn]
+        ends = (states == ENDS) | dynamics.over[states]
+        cut = (period + 1 == record.limit) & ~ends & ~dynamics.terminal[states]
+        steps = {"pairs": pairs, "values": signed(mdp, costs), "next_states": states}
+        record.add(episodes=episodes, outcomes=drawn, terminated=ends, truncated=cut, **steps)
+        goes_on = ~(ends | cut)
+        bar.update(np.count_nonzero(~goes_on))
+        episodes, states = episodes[goes_on], states[goes_on]
+        if not len(episodes):
+            break
+    columns = record.joined()
+    order = np.argsort(columns.pop("episodes"), kind="stable")
+    return {name: columns.pop(name)[order] for name in [*columns]}
+
+
+def _chosen(policy: Policy, states: Ints, rng: np.random.Generator) -> Ints:
+    if policy.mixed is None:
+        return policy.choice[states]
+    space = policy.space
+    return Outcomes(space.first_pair, policy.mixed, space.pair_states).draw(states, rng)
 
 
 def _discounts(discount: float, lengths: Ints) -> Floats:

@@ -1,11 +1,11 @@
 """A Gymnasium environment as a model: its table P is read, and checked against real steps."""
 
-import copy
 import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -17,6 +17,7 @@ from lpmdp._base.errors import ModelError, warn
 from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.envs.cards import gymnasium_blackjack
 from lpmdp.gym.environment import ModelEnv
+from lpmdp.gym.masks import allowed_records, own_copy
 from lpmdp.model.domains import label_of
 from lpmdp.model.functions import Record, from_records
 from lpmdp.model.graph import endless_pairs
@@ -48,7 +49,7 @@ def from_gymnasium(
     labels. A time limit is no part of the model; see `solve_finite_horizon`.
 
     If the environment has a `step` or `reset` of its own, a copy of it takes a few thousand steps,
-    which must agree with the table.
+    which must agree with the table. An action that its `action_mask` forbids is not available.
 
     Parameters
     ----------
@@ -185,12 +186,16 @@ def _from_table(env: Any, name: str, discount: float) -> MDP:
             if not own or any(record.ends for record in own):
                 terminal.append(state)
     start = getattr(env, "initial_state_distrib", None)
-    mdp = from_records(
-        records, states, discount=discount, sense="reward", start=start, terminal=terminal
-    )
+    actions = [record.action for record in records]
+    build = partial(from_records, discount=discount, sense="reward", start=start, terminal=terminal)
+    mdp = build(records, states, actions)
+    shares = None if start is None else dict(zip(mdp.states, mdp.start, strict=True))
+    starts = [state for state, share in (shares or {}).items() if share]
+    allowed = allowed_records(env, name, records, idle, starts)
+    if len(allowed) < len(records):
+        mdp = build(allowed, states, actions)
     if not any(_plays_as(env, kind) for kind in _STEP_BY_TABLE):
-        shares = None if start is None else dict(zip(mdp.states, mdp.start, strict=True))
-        _Audit(name, records, idle).check(env, shares)
+        _Audit(name, allowed, idle).check(env, shares)
     return mdp
 
 
@@ -286,9 +291,7 @@ class _Audit:
         return _ENDED if ends or next_state is None or next_state in self._idle else next_state
 
     def _walk(self, original: Any, length: int) -> tuple[list[_Step], Counter[Any]]:
-        # The user's environment stays as it is. Its table may be large, so the copy shares it.
-        env = copy.deepcopy(original, {id(original.P): original.P})
-        vars(env)["render_mode"] = None
+        env = own_copy(original)
         rng = np.random.default_rng(0)
         deadline = time.monotonic() + _SECONDS
         steps: list[_Step] = []
@@ -394,12 +397,11 @@ class _Audit:
         for place, error in [*groups, ("a step", pooled)]:
             margin = _STANDARD_ERRORS * max(error.std(), least_spread) / math.sqrt(len(error))
             if len(error) >= _FEWEST_FOR_A_MEAN and abs(error.mean()) > margin:
-                warn(
+                raise ModelError(
                     f"The real steps of {self._name} disagree with its table: on average {place} "
-                    f"paid {error.mean():+.3g} beside what P says. The model has the rewards of P. "
-                    f"To learn the real ones, pass env= to learn."
+                    f"paid {error.mean():+.3g} beside what P says. {_MEND} To learn from the real "
+                    f"rewards with no model, pass the environment itself to learn."
                 )
-                return
 
 
 def _step_of(pair: tuple[Any, Any]) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 
 from lpmdp._base.errors import ModelError
 from lpmdp.model.domains import Domain
-from lpmdp.model.domains import label_of as label_of
 
 MOST_ACTIONS = 10_000
 _WRAPPERS = {

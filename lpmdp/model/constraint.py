@@ -14,6 +14,7 @@ from lpmdp._base.tolerances import is_feasible
 from lpmdp.model.graph import reachable_pairs
 from lpmdp.model.inputs import finite_per_pair, is_pandas
 from lpmdp.model.mdp import MDP, measure_named
+from lpmdp.model.space import NO_ACTION
 
 Usage: TypeAlias = str | Callable[[Any, Any], float] | Mapping[Any, Any] | ArrayLike
 
@@ -138,7 +139,7 @@ def as_limits(
     for number, constraint in enumerate(given):
         names.append(f"constraint {number}" if constraint.name is None else str(constraint.name))
         usages.append(usage_by_pair(mdp, constraint, names[-1]))
-        _check_endings(mdp, usages[-1], names[-1], average)
+        _check_endings(mdp, usages[-1], callable(constraint.usage), names[-1], average)
         scale = power_of_two(typical_size(usages[-1]))
         for sign, limit in ((1, constraint.at_most), (-1, constraint.at_least)):
             if limit is not None:
@@ -148,18 +149,26 @@ def as_limits(
     return Limits(tuple(names), usage, owner, factor, factor[:, None] * usage[owner], bounds)
 
 
-def _check_endings(mdp: MDP, usage: Floats, name: str, average: bool) -> None:
-    """Warn where the end of an episode makes a usage count for less than its author may think."""
+def _check_endings(mdp: MDP, usage: Floats, is_function: bool, name: str, average: bool) -> None:
+    """Speak up where the end of an episode makes a usage count for less than its author thinks."""
     dynamics = mdp.dynamics
     if not dynamics.can_end:
         return
     counted = (usage != 0) & reachable_pairs(mdp)
     resting = first(counted & dynamics.spread(dynamics.terminal))
     if not counted.any():
-        warn(
-            f"The usage of {name!r} is 0 for every action that can be taken. To limit where "
-            f"episodes end, give each pair its probability of ending there as its usage."
-        )
+        # A usage may be meant for where episodes end. A function is never asked about such a state
+        # if it has no action.
+        is_unasked = is_function and (mdp.pair_actions == NO_ACTION).any()
+        arrivals = mdp.law.arrivals
+        states = mdp.pair_states[usage != 0]
+        if is_unasked or (arrivals is not None and np.isin(states, arrivals.next_state).any()):
+            raise ModelError(
+                f"The usage of {name!r} is 0 for every action that can be taken, and no action is "
+                f"taken where an episode ends. To limit where episodes end, give each pair its "
+                f"probability of ending there as its usage. Otherwise leave the constraint out."
+            )
+        warn(f"The usage of {name!r} is 0 for every action that can be taken.")
     elif resting is not None and mdp.discount < 1 and not average:
         warn(
             f"The usage of {name!r} for {mdp.space.name_pairs([resting])} counts once, since "

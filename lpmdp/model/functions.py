@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ class Record(NamedTuple):
 def from_records(
     records: Sequence[Record],
     states: Iterable[Hashable],
+    actions: Iterable[Hashable] = (),
     *,
     discount: float,
     sense: Sense,
@@ -44,7 +46,7 @@ def from_records(
         raise ModelError("The model is empty; give at least one state with an action.")
     state, action, next_state, probability, value, ends = zip(*records, strict=True)
     state_labels = Labels("state", tuple(natural_order(states)))
-    action_labels = Labels("action", tuple(natural_order(action)))
+    action_labels = Labels("action", tuple(natural_order([*actions, *action])))
     known = any(number is not None for number in value)
 
     def place(row: int) -> str:
@@ -53,7 +55,7 @@ def from_records(
     def numbers(name: str, given: Sequence[Any]) -> Floats:
         if not set(map(type, given)) <= {float, int}:
             for row, number in enumerate(given):
-                if not isinstance(number, Real | np.bool_):
+                if not isinstance(number, Real | np.bool_) or isinstance(number, np.timedelta64):
                     raise ModelError(f"A {name} of {place(row)} is {number!r}; give a number.")
         return np.array(given, dtype=float)
 
@@ -160,14 +162,33 @@ def from_function(
         if len(search.pair_states) == pairs_before:
             endings[state] = declared.get(state)
 
-    unreached = [repr(state) for state in declared if state not in endings]
-    if unreached:
-        names = listing(unreached, len(unreached), separator=", ")
-        warn(f"terminal names {names}, which cannot be reached from start. Check the spelling.")
+    _check_unreached([state for state in declared if state not in endings], search.states, declared)
     state_labels = Labels("state", tuple(natural_order(search.states)))
     action_labels = Labels("action", tuple(natural_order(search.pair_actions)))
     setting = Setting(state_labels, action_labels, discount, sense, start, endings, measures)
     return search.model(setting)
+
+
+def _check_unreached(unreached: list[Any], states: list[Any], declared: Mapping[Any, Any]) -> None:
+    """A terminal state that cannot be reached changes nothing, unless it was meant for another."""
+    if not unreached:
+        return
+    spellings = {_spelling(state): state for state in states if state not in declared}
+    words = [word for word in spellings if word.isalpha()]
+    for state in unreached:
+        word = _spelling(state)
+        close = get_close_matches(word, words, n=1, cutoff=0.75) if word.isalpha() else []
+        for meant in [word] if word in spellings else close:
+            raise ModelError(
+                f"terminal names {state!r}, which cannot be reached from start, though "
+                f"{spellings[meant]!r} can. Correct the spelling, or leave it out."
+            )
+    names = listing(map(repr, unreached), len(unreached), separator=", ")
+    warn(f"terminal names {names}, which cannot be reached from start, and so plays no part.")
+
+
+def _spelling(label: Any) -> str:
+    return "".join(str(label).casefold().split())
 
 
 class _Search:
@@ -199,6 +220,8 @@ class _Search:
                 probability, after, value = triple
                 if probability == 0:  # what cannot happen leads to no new state
                     continue
+                if type(value) is np.timedelta64:  # it would pass for a number, of no known unit
+                    raise TypeError
                 number = self._numbers.get(after)
                 self._probabilities.append(probability)
                 self._values.append(self._unknown() if value is None else value)

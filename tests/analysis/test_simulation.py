@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -88,3 +90,42 @@ def test_the_same_seed_gives_the_same_episodes():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ModelError, match=message):
         lpmdp.simulate(lpmdp.envs.ring(), ["clockwise"] * 3, **options)
+
+
+def test_a_measure_is_drawn_with_its_outcome():
+    rows, down = [[[0.9, 0.1]], [[0, 1]]], [[[0, 10]], [[0, 0]]]
+    for costs in (3 * np.array(down), [1, 0]):
+        mdp = lpmdp.from_arrays(rows, costs=costs, measures={"down": down}, discount=1, start=0)
+        for model in (mdp, mdp.replace(costs=[2, 2])):
+            with warnings.catch_warnings(action="ignore"):
+                policies = [lambda state: 0], [0, 0]
+                runs = [lpmdp.simulate(model, one, steps=1, rng=0) for one in policies]
+            for run in runs:
+                assert run.measure_totals[0].tolist() == (10 * run.experience.next_states).tolist()
+                assert run.measure_totals.mean() == pytest.approx(1, abs=4 * 3 / 1000**0.5)
+
+
+@pytest.mark.parametrize(
+    ("mdp", "last"),
+    [
+        (lpmdp.envs.forest(), {2: 30}),
+        (lpmdp.envs.ring(), None),
+        (lpmdp.envs.gambler(6), {0: -2, 3: 1}),
+        (lpmdp.envs.forest().replace(discount=1), None),
+        (
+            lpmdp.from_pairs([[0.6, 0.4]], [0], [0], costs=[1], terminal={1: 9}, discount=0.8),
+            {0: 4},
+        ),
+    ],
+)
+def test_a_policy_that_changes_by_period_earns_its_value(mdp, last):
+    best = lpmdp.solve_finite_horizon(mdp, 3, terminal_values=last)
+    mixed = [best.policies[2], lpmdp.Policy(mdp, probabilities=mdp.space.uniform())]
+    for plan, values in ((best, best.values), (mixed, lpmdp.evaluate(mdp, mixed))):
+        run = lpmdp.simulate(mdp, plan, episodes=20_000, rng=0)
+        assert run.mean == pytest.approx(mdp.start @ values, abs=4 * run.standard_error)
+    steps = run.experience
+    goes_on = ~(steps.terminated | steps.truncated)[:-1]
+    assert (steps.next_states[:-1] == mdp.pair_states[steps.pairs[1:]])[goes_on].all()
+    with pytest.raises(ModelError, match="covers 3 periods"):
+        lpmdp.simulate(mdp, best, steps=4)

@@ -70,7 +70,7 @@ def test_noise_about_the_tables_rewards_is_no_disagreement():
     for noise in (lambda rng: rng.normal(), lambda rng: (rng.random() < 0.01) - 0.01):
         env = lake_with(paying(lambda env, action, noise=noise: noise(env.np_random)))
         assert lpmdp.from_gymnasium(env) == plain
-    with pytest.warns(UserWarning, match="on average"):
+    with pytest.raises(ModelError, match="on average"):
         lpmdp.from_gymnasium(lake_with(paying(lambda env, action: env.np_random.normal(0.2))))
 
 

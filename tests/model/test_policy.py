@@ -4,6 +4,7 @@ import pytest
 
 import lpmdp
 from lpmdp import ModelError, Policy
+from lpmdp.model.policy import policy_of
 
 RING = lpmdp.envs.ring()
 BEST = {1: "clockwise", 2: "anticlockwise", 3: "clockwise"}
@@ -119,3 +120,25 @@ def test_an_occupancy_gives_back_its_policy():
         Policy(RING, occupancy=[3, 1, 0, 0, 2, -1])
     with pytest.raises(ModelError, match="Visits to states"):
         Policy(RING, occupancy={1: 5, 2: 3, 3: 2})
+
+
+def test_a_policy_that_makes_no_claim_refuses_a_call_and_says_what_is_assumed(tmp_path):
+    machine = lpmdp.envs.maintenance()
+    known = lpmdp.from_arrays(
+        np.ones((2, 2, 2)) / 2, discount=1, states=[2, 3], actions=["run", "repair"]
+    )
+    made = policy_of(known, np.array([0, 2]), otherwise=1, claims=np.array([True, False]))
+    lpmdp.save(tmp_path / "advice", made)
+    policy = lpmdp.load(tmp_path / "advice")
+    assert policy(2) == "run"
+    assert policy.to_frame()["action"].isna().tolist() == [False, True]
+    assert repr(policy) == "Policy({2: 'run', 3: None}, and no claim in a state never met)"
+    for state in (3, 4):
+        with pytest.raises(ModelError, match=f"no claim in state {state}"):
+            policy(state)
+    assumed = lambda state: "run" if state <= 2 else "repair"  # noqa: E731
+    with pytest.warns(UserWarning, match="no claim.*assumes state 3, action 'repair'"):
+        assert lpmdp.evaluate(machine, policy) == pytest.approx(lpmdp.evaluate(machine, assumed))
+    with pytest.warns(UserWarning, match="no claim"):
+        simulated = lpmdp.simulate(machine, policy, episodes=9, rng=0)
+    assert simulated.mean == lpmdp.simulate(machine, assumed, episodes=9, rng=0).mean

@@ -122,6 +122,31 @@ def test_a_terminal_state_that_is_never_reached_is_named():
         BUILDERS["function"](terminal=[1, 2, 7], discount=1)
 
 
+@pytest.mark.parametrize(("goal", "typed"), [("goal", "Goal "), ("goal", "gaol"), (3, "3")])
+def test_a_misspelt_terminal_state_is_refused(goal, typed):
+    with pytest.raises(ModelError, match=f"{typed!r}.*though {goal!r} can"):
+        lpmdp.from_function(
+            0, lambda s: ["go"], lambda s, a: [(1, goal, 1)], terminal={typed: 5}, discount=0.9
+        )
+
+
+@pytest.mark.parametrize("gap", [np.timedelta64(2, "ns"), pd.Timedelta("2h")])
+def test_a_duration_is_no_number(gap):
+    graph = nx.DiGraph([(0, 0, {"cost": gap})])
+    one = lpmdp.from_pairs([[1]], [0], [0], costs=[1], discount=0.5)
+    for build in (
+        lambda: lpmdp.from_pairs([[1]], [0], [0], costs=pd.to_timedelta([gap]), discount=0.5),
+        lambda: lpmdp.from_arrays([[[1]]], costs=[[[gap]]], discount=0.5),
+        lambda: lpmdp.from_arrays([[[1]]], costs=[0], terminal={0: gap}, discount=0.5),
+        lambda: lpmdp.from_function(0, lambda s: [0], lambda s, a: [(1, 0, gap)], discount=0.5),
+        lambda: lpmdp.from_networkx(graph, discount=0.5),
+        lambda: one.replace(measures={"wait": lambda state, action: gap}),
+        lambda: one.replace(costs=np.array([gap], dtype=object)),
+    ):
+        with pytest.raises(ModelError, match="number"):
+            build()
+
+
 def roads(*edges, discount=1):
     graph = nx.DiGraph()
     graph.add_weighted_edges_from([("home", "goal", 6), ("home", "bog", 2), *edges], weight="cost")
