@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 from gymnasium.envs.toy_text import TaxiEnv
@@ -78,7 +79,7 @@ class _Masks:
                 self._actions = [label_of(action) for action in actions]
                 self._domain = None if space is None else domain_of(space, "action")
             flags = allowed_actions(mask, len(self._actions), self._domain)
-            offered = {action for action, flag in zip(self._actions, flags, strict=True) if flag}
+            offered = set(compress(self._actions, flags.tolist()))
             allowed = [action for action in allowed if action in offered]
         self._allowed[state] = allowed
         return allowed

@@ -39,7 +39,7 @@ _AXES = {"state": (0, 1, 2), "action": (1, 0, 2), "action-last": (0, 2, 1)}
 FIRST_AXES = tuple(_AXES)
 _MOST_UNNAMED_ACTIONS = 2**31 - 1
 # Up to this many pairs times states, a move of chance 0 keeps its cost, for `replace` to use.
-_MOST_MOVES_KEPT = 100_000
+_MOST_MOVES_KEPT = 20_000
 
 
 class Stack(NamedTuple):

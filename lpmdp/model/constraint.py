@@ -1,6 +1,7 @@
 """Limits on the expected use of something."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -139,7 +140,7 @@ def as_limits(
     for number, constraint in enumerate(given):
         names.append(f"constraint {number}" if constraint.name is None else str(constraint.name))
         usages.append(usage_by_pair(mdp, constraint, names[-1]))
-        _check_endings(mdp, usages[-1], callable(constraint.usage), names[-1], average)
+        _check_endings(mdp, usages[-1], constraint.usage, names[-1], average)
         scale = power_of_two(typical_size(usages[-1]))
         for sign, limit in ((1, constraint.at_most), (-1, constraint.at_least)):
             if limit is not None:
@@ -149,7 +150,7 @@ def as_limits(
     return Limits(tuple(names), usage, owner, factor, factor[:, None] * usage[owner], bounds)
 
 
-def _check_endings(mdp: MDP, usage: Floats, is_function: bool, name: str, average: bool) -> None:
+def _check_endings(mdp: MDP, usage: Floats, given: Usage, name: str, average: bool) -> None:
     """Speak up where the end of an episode makes a usage count for less than its author thinks."""
     dynamics = mdp.dynamics
     if not dynamics.can_end:
@@ -157,12 +158,7 @@ def _check_endings(mdp: MDP, usage: Floats, is_function: bool, name: str, averag
     counted = (usage != 0) & reachable_pairs(mdp)
     resting = first(counted & dynamics.spread(dynamics.terminal))
     if not counted.any():
-        # A usage may be meant for where episodes end. A function is never asked about such a state
-        # if it has no action.
-        is_unasked = is_function and (mdp.pair_actions == NO_ACTION).any()
-        arrivals = mdp.law.arrivals
-        states = mdp.pair_states[usage != 0]
-        if is_unasked or (arrivals is not None and np.isin(states, arrivals.next_state).any()):
+        if _falls_where_episodes_end(mdp, usage, given):
             raise ModelError(
                 f"The usage of {name!r} is 0 for every action that can be taken, and no action is "
                 f"taken where an episode ends. To limit where episodes end, give each pair its "
@@ -175,6 +171,18 @@ def _check_endings(mdp: MDP, usage: Floats, is_function: bool, name: str, averag
             f"that state is terminal. Make it 0, or divide it by 1 - discount to count every later "
             f"step."
         )
+
+
+def _falls_where_episodes_end(mdp: MDP, usage: Floats, given: Usage) -> bool:
+    arrivals = mdp.law.arrivals
+    if arrivals is not None and np.isin(mdp.pair_states[usage != 0], arrivals.next_state).any():
+        return True
+    # `usage` does not say what a function gives for a terminal state that has no action.
+    for pair in np.flatnonzero(mdp.pair_actions == NO_ACTION):
+        with suppress(Exception):  # it need not be defined there
+            if callable(given) and given(*mdp.space.pair_labels(pair)):
+                return True
+    return False
 
 
 def usage_by_pair(mdp: MDP, constraint: Constraint, name: str) -> Floats:

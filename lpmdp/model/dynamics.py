@@ -50,6 +50,10 @@ class Grouping:
         """The pairs that have a cost to learn: all but those of terminal states."""
         return read_only(np.flatnonzero(~self.spread(self.terminal)))
 
+    @cached_property
+    def _resting_pairs(self) -> Ints:
+        return np.flatnonzero(self.spread(self.terminal))
+
     def pairs_of(self, state: int) -> slice:
         return slice(self.first_pair[state], self.first_pair[state + 1])
 

@@ -126,8 +126,10 @@ def per_pair(
     or from state to one number for all of its actions. A pair that is left out gets `missing`, and
     is an error if that is None. One of a terminal state gets `resting`, a number or one a pair.
     """
-    if type(given) is np.ndarray and given.dtype == float and given.shape == (space.n_pairs,):
-        return given
+    if type(given) is np.ndarray and given.dtype == float:  # as a loop over many costs gives them
+        table = (space.n_states, len(space.action_labels)) if given.ndim == 2 else None
+        if given.shape == (space.n_pairs,) or (given.shape == table and space._is_full):
+            return given.ravel()
     given = labelled(given)
     if callable(given):
         acts = space.pair_actions != NO_ACTION

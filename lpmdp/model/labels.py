@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from lpmdp._base.arrays import Ints
 from lpmdp._base.errors import ModelError, nearest
 
+_WHOLE = (int, Integral)  # the plain type first, since asking an abstract one is slow
+
 
 def plain(label: Any) -> Any:
     """NumPy scalars as Python's own, so that labels print and save plainly."""
@@ -104,7 +106,7 @@ class Labels:
         return {label: position for position, label in enumerate(self.labels)}
 
     def find(self, label: Any) -> int | None:
-        if isinstance(self.labels, range) and isinstance(label, Integral):
+        if isinstance(self.labels, range) and isinstance(label, _WHOLE):
             return int(label) if 0 <= int(label) < len(self.labels) else None
         try:
             return self._positions.get(label)

@@ -389,15 +389,14 @@ def _with_values(mdp: MDP, costs: Any, rewards: Any) -> MDP:
     space = mdp.space
     given, sense = values_and_sense(costs, rewards, None)
     # A terminal state that labelled costs leave out stays worth what it was.
-    worth = mdp.given.terminal_costs
+    dynamics = mdp.given
+    worth = dynamics.terminal_costs
     resting = 0.0 if worth is None else space.spread(worth if sense == "cost" else -worth)
     values = per_pair(f"{sense}s", given, space, resting=resting)
     new_costs = as_costs(sense, values, lambda pair: space.name_pairs([pair]))
-    dynamics = mdp.given
-    if len(space.live_pairs) < len(new_costs):
-        arriving = _terminal_costs(mdp, new_costs)
-        if arriving is not worth and not np.array_equal(arriving, worth):  # type: ignore[arg-type]
-            dynamics = replace(dynamics, terminal_costs=arriving)
+    ended = space._resting_pairs
+    if len(ended) and np.count_nonzero((values - resting)[ended]):
+        dynamics = replace(dynamics, terminal_costs=_terminal_costs(mdp, new_costs))
         new_costs = dynamics.with_terminal_costs(new_costs)
     return _changed(mdp, sense=sense, given=dynamics, _costs=new_costs, law=mdp.law.without(COST))
 

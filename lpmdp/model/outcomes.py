@@ -93,31 +93,35 @@ class Outcomes(ReadOnlyArrays):
     def possible(self) -> "Outcomes":
         return self.only(self.probability > 0)
 
-    def varies(self, amounts: Floats) -> Bools:
-        """The pairs whose outcomes do not all have the same amount."""
+    def _differ(self, amounts: Floats) -> Bools:
         starts = self.first[:-1]
         differs = amounts != np.repeat(amounts[starts], np.diff(self.first))
         if not differs.any():
             return np.zeros(len(starts), dtype=bool)
         return np.logical_or.reduceat(differs, starts)
 
+    @cached_property
+    def _varying(self) -> dict[str, Bools]:
+        """For each amount, the pairs whose outcomes do not all have the same."""
+        return {name: self._differ(amounts) for name, amounts in self.by_name.items()}
+
     def depends(self, row: int) -> Bools:
         """The pairs in which the amount `names[row]` depends on the move, listed or not."""
-        varies = self.varies(self.amounts[row])
+        varies = self._varying[self.names[row]]
         return varies if self.uneven is None else varies | self.uneven[row]
 
-    def mean(self, amounts: Floats) -> Floats:
+    def mean(self, amounts: Floats, varies: Bools | None = None) -> Floats:
         """Each pair's expected amount. One that is certain is kept to the last digit."""
         starts = self.first[:-1]
-        varies = self.varies(amounts)
+        varies = self._differ(amounts) if varies is None else varies
         if not varies.any():
             return amounts[starts]
         expected = np.add.reduceat(self.probability * amounts, starts)
         return np.where(varies, expected, amounts[starts])
 
     def means(self) -> dict[str, Floats]:
-        possible = self.possible()
-        return {name: possible.mean(amounts) for name, amounts in possible.by_name.items()}
+        own = self.possible()
+        return {name: own.mean(each, own._varying[name]) for name, each in own.by_name.items()}
 
     def merged(self, n_states: int) -> tuple[Sparse, Floats]:
         """A row of transitions for each pair, and each pair's chance of ending."""
@@ -238,7 +242,7 @@ class CostLaw:
         if self.listed is None or COST not in self.listed.names:
             return None
         possible = self.listed.possible()
-        return possible if possible.varies(possible.cost).any() else None
+        return possible if possible._varying[COST].any() else None
 
     @property
     def arrivals(self) -> Outcomes | None:
@@ -269,7 +273,7 @@ class CostLaw:
         """The pairs whose cost depends on the outcome."""
         if self.outcomes is None:
             return np.zeros(n_pairs, dtype=bool)
-        return self.outcomes.varies(self.outcomes.cost)
+        return self.outcomes._varying[COST]
 
     def ended_in(self, pairs: Bools) -> "CostLaw":
         """The same law for a model in which these pairs end at once, as a terminal state's do."""

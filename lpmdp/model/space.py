@@ -111,6 +111,12 @@ class Space(Grouping, ReadOnlyArrays):
         """Columns state and action, with a row for each pair."""
         return self.pair_frame(np.arange(self.n_pairs))
 
+    @cached_property
+    def _is_full(self) -> bool:
+        """Whether every state offers every action, so that the pairs fill a table."""
+        cells = self.n_states * len(self.action_labels)
+        return self.n_pairs == cells and NO_ACTION not in self.pair_actions
+
     def find_pairs(self, states: Ints, actions: Ints) -> Ints:
         """The pair of each state and action position, or -1 where that action is unavailable."""
         wanted = self._key(states, actions)

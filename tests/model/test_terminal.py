@@ -147,6 +147,18 @@ def test_a_duration_is_no_number(gap):
             build()
 
 
+def test_a_limit_on_where_episodes_end_is_refused_since_it_would_count_nothing():
+    lake = lpmdp.from_gymnasium("FrozenLake-v1")
+    game = BUILDERS["pairs"](terminal=WORTH, discount=1)
+    for mdp, bad in ((lake, 5), (game, 2)):
+        limit = lpmdp.Constraint(lambda state, action, bad=bad: state == bad, at_most=0)
+        with pytest.raises(ModelError, match="probability of ending there"):
+            lpmdp.solve(mdp, constraints=[limit])
+    with pytest.warns(UserWarning, match="0 for every action"):
+        limit = lpmdp.Constraint(lambda state, action: action > 0, at_most=0)
+        assert lpmdp.solve(game, constraints=[limit]).values[0] == pytest.approx(2)
+
+
 def roads(*edges, discount=1):
     graph = nx.DiGraph()
     graph.add_weighted_edges_from([("home", "goal", 6), ("home", "bog", 2), *edges], weight="cost")

@@ -5,15 +5,19 @@ Run it once for a new format version. Never write an old version's fixtures agai
 
 import json
 from collections import namedtuple
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pandas as pd
+from gymnasium import spaces
+from scipy import sparse
 
 import lpmdp
 from lpmdp import sa
+from lpmdp.model.policy import policy_of
 from lpmdp.papers.findings import Curve, Experiment, Finding
 from lpmdp.saved.kinds import VERSION
 from tests.saved.contents import contents
@@ -23,7 +27,7 @@ Cell = namedtuple("Cell", "row column")
 
 
 def model():
-    """It has every part that a model can have."""
+    """It has every part that a model can have, but for those of `counted_model`."""
     day = pd.Timestamp("2024-03-01")
     rows = [
         (Cell(0, 0), "walk", Cell(0, 0), 0.5, -1.0, False, 1.0),
@@ -37,13 +41,42 @@ def model():
     return lpmdp.from_frame(frame, discount=0.9, terminal={"home": 5}, measures=["noise"])
 
 
+def counted_model():
+    """A move that was never seen has a cost, and so does one that is not even listed."""
+    counts = sparse.csr_array(([8.0, 0.0, 1.0, 4.0], [0, 1, 0, 2], [0, 2, 4, 4]), shape=(3, 3))
+    costs = np.array([[1, 50, 1], [2, 7, 2], [0, 0, 0]])
+    options = {"first_axis": "action", "terminal": {2: 0}, "discount": 0.9}
+    return lpmdp.from_arrays([counts], costs=[costs], counted=True, **options)
+
+
+class Doors(gymnasium.Env):
+    """Its observations have a part of every form, and its mask forbids one door."""
+
+    action_space = spaces.Discrete(3, start=1)
+    observation_space = spaces.Dict(
+        lamps=spaces.MultiBinary(2),
+        sign=spaces.Tuple([spaces.Text(2, charset="ab"), spaces.Discrete(2)]),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return {"lamps": np.array([0, 1]), "sign": ("ab", 1)}, {"action_mask": [1, 1, 0]}
+
+    def step(self, action):
+        observation, info = self.reset()
+        return observation, float(action), True, False, info
+
+
 def quick_examples():
     mdp = model()
     ring = lpmdp.envs.ring()
     seen = lpmdp.Observations(ring)
     seen.add([1, 1], ["clockwise"] * 2, [0.5, 1.5])
+    claims = np.array([True, False, True])
     return {
         "model": mdp,
+        "counted": counted_model(),
+        "no-claim": policy_of(ring, np.array([1, 2, 5]), otherwise=1, claims=claims),
+        "masked": lpmdp.learn(Doors(), "q-learning", samples=20, rng=0).policy,
         "grid": lpmdp.envs.grid_world(2),
         "space": mdp.space,
         "policy": lpmdp.Policy(ring, probabilities=[0.2, 0.8] * 3),
@@ -62,6 +95,9 @@ def examples():
     lake = gymnasium.make("FrozenLake-v1", desc=["SF", "HG"])
     modelless = lpmdp.learn(lake, samples=200, checkpoints=2, rng=0)
     log = lpmdp.simulate(ring, np.full((3, 2), 0.5), episodes=20, steps=100, rng=0).experience
+    steps = modelless.experience
+    days = pd.date_range("2024-03-01", periods=6)
+    diary = ring.space.to_frame().assign(date=days, cost=np.arange(6.0))
     curve = Curve(label="mean", x=np.arange(3.0), y=np.ones(3))
     finding = Finding(figure="slope", measured=-1.0, curves=(curve,))
     experiment = Experiment(name="made-up", title="Made up", set_up="None.", findings=(finding,))
@@ -79,7 +115,9 @@ def examples():
         "checkpoint": proved.history[0],
         "constrained": lpmdp.learn(ring, samples=600, constraints=[limit], checkpoints=2, rng=0),
         "modelless": modelless,
-        "experience": modelless.experience,
+        "experience": replace(steps, times=np.arange(len(steps), dtype=float)),
+        "dated": lpmdp.read_observations(diary, ring),
+        "estimates": proved.belief,
         "improvement": lpmdp.improve(log, discount=0.9, rng=0),
         "off-policy": lpmdp.evaluate_off_policy(
             ring, proved.policy, features=np.eye(3), samples=9, rng=0

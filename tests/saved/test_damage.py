@@ -98,13 +98,34 @@ def test_an_edit_meets_the_builders_checks(path, version, part, value, message):
         lpmdp.load(path)
 
 
+def test_only_a_file_of_an_older_format_may_lack_a_new_part(path):
+    lpmdp.save(path, quick_examples()["simulation"].experience)
+    document, arrays = unpacked(path)
+    del document["objects"][-1]["times"]
+    repack(path, document, arrays)
+    with pytest.raises(ModelError, match="damaged.*lacks.*'times'"):
+        lpmdp.load(path)
+    repack(path, {**document, "version": 2}, arrays)
+    assert lpmdp.load(path).times is None
+
+
+def test_counts_that_do_not_give_the_probabilities_are_refused(path):
+    lpmdp.save(path, quick_examples()["counted"])
+    document, arrays = unpacked(path)
+    name = next(entry["count"]["array"] for entry in document["objects"] if "count" in entry)
+    arrays[name] = arrays[name] + 1
+    repack(path, document, arrays)
+    with pytest.raises(ModelError, match="counts do not give the probabilities"):
+        lpmdp.load(path)
+
+
 def edit_at_random(document, arrays, rng):
     if rng.random() < 0.4:
         entry = document["objects"][rng.integers(len(document["objects"]))]
         entry[rng.choice(list(entry))] = STRANGERS[rng.integers(len(STRANGERS))]
         return
     name = rng.choice([name for name in arrays if arrays[name].size])
-    array = arrays[name]
+    array = np.atleast_1d(arrays[name])
     wild = array.astype(float if array.dtype.kind == "f" else np.int64)
     wild.flat[rng.integers(wild.size)] = rng.choice([-2, -1, 0, 1, 2, 99, 2**32])
     edits = [wild, wild, wild, array[1:], array[::-1], array[None], array.astype(np.float32)]

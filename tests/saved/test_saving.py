@@ -8,7 +8,6 @@ from decimal import Decimal
 from fractions import Fraction
 from zoneinfo import ZoneInfo
 
-import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +15,7 @@ import pytest
 import lpmdp
 from lpmdp import ModelError
 from lpmdp.saved import kinds
+from lpmdp.saved.files import from_bytes, to_bytes
 from tests.saved.contents import assert_holds, contents
 from tests.saved.saved_examples import FIXTURES, Cell, examples, model
 from tests.support import assert_same_model
@@ -89,12 +89,13 @@ def test_a_loaded_model_samples_and_ends_as_the_saved_one_does(tmp_path):
         assert walks[0] == walks[1]
 
 
-def test_a_policy_keeps_its_action_for_states_never_met(tmp_path):
-
-    lake = gymnasium.make("FrozenLake-v1")
-    policy = lpmdp.learn(lake, "q-learning", samples=20, rng=0).policy
-    lpmdp.save(tmp_path / "policy", policy)
-    assert lpmdp.load(tmp_path / "policy")(14) == policy(14)
+def test_what_version_2_held_is_still_of_use():
+    old = lpmdp.load(FIXTURES / "v2/model.lpmdp")
+    assert old == model()
+    assert old.counts is None
+    policy = lpmdp.load(FIXTURES / "v2/modelless.lpmdp").policy
+    assert policy(np.int64(0)) == policy(np.array(0)) == policy(0)
+    assert policy(99) == policy.space.actions[policy.otherwise]
 
 
 LABELS = [
@@ -131,6 +132,35 @@ def test_a_failed_save_keeps_the_old_file(tmp_path):
         lpmdp.save(path, model())
     assert list(tmp_path.iterdir()) == [path]
     assert lpmdp.load(path) == RING
+
+
+def test_save_replaces_only_a_file_of_its_own(tmp_path):
+    RING.to_frame().to_csv(tmp_path / "model.csv")
+    RING.to_frame().to_excel(tmp_path / "model.xlsx")
+    np.savez(tmp_path / "model.npz", **{"0": np.ones(3)})
+    (tmp_path / "notes.lpmdp").write_text("my notes")
+    for file in list(tmp_path.iterdir()):
+        before = file.read_bytes()
+        with pytest.raises(ModelError, match=f"{file.name} holds something"):
+            lpmdp.save(file, RING)
+        assert file.read_bytes() == before
+    for before in (b"", FILES[0].read_bytes()):
+        (tmp_path / "own").write_bytes(before)
+        lpmdp.save(tmp_path / "own", RING)
+        assert lpmdp.load(tmp_path / "own") == RING
+
+
+def test_loose_parts_come_back_from_bytes(tmp_path):
+    data = to_bytes({"mdp": RING, "more": {"labels": [date(2024, 1, 2), None]}})
+    assert from_bytes(data, "journal") == {
+        "mdp": RING,
+        "more": {"labels": (date(2024, 1, 2), None)},
+    }
+    with pytest.raises(ModelError, match="journal is truncated"):
+        from_bytes(data[:-9], "journal")
+    (tmp_path / "parts").write_bytes(data)
+    with pytest.raises(ModelError, match="only a part"):
+        lpmdp.load(tmp_path / "parts")
 
 
 # Ctrl-C inside zipfile can leave its own writer half made, which Python reports from 3.13 on.
