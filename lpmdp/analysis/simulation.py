@@ -104,6 +104,8 @@ class Simulation(Result, kind="simulation"):
         )
         total = "total" if self.discount == 1 else "discounted"
         ax.set(xlabel=f"{total} {sense} of an episode", ylabel="share of episodes")
+        ax.xaxis.set_major_formatter(lambda value, _: figure(value))
+        ax.locator_params(axis="x", nbins=5)
         ax.set_title(self._episodes(), fontsize="medium")
         return ax
 

@@ -12,6 +12,7 @@ from lpmdp._base.errors import ModelError, Option
 from lpmdp.data.experience import Arrivals, Batch, Experience
 from lpmdp.data.observations import as_values
 from lpmdp.data.source import Ledger, Step
+from lpmdp.gym.masks import gives_hints
 from lpmdp.gym.spaces import all_actions, domain_of
 from lpmdp.model.domains import Interface, allowed_actions, label_of
 from lpmdp.model.dynamics import Dynamics
@@ -67,6 +68,10 @@ class ModelReading:
                 f"{len(labels)} actions, which begin {labels[0]!r}. {_MEND}"
             )
         self._actions = [offered[label] for label in labels]
+        places = {label: place for place, label in enumerate(offered)}
+        self._places = np.array([places[label] for label in labels])  # in a mask
+        self._acted = domain_of(env.action_space, "action")
+        self._heeded = set(range(self.space.n_states) if gives_hints(inner) else ())
         self._observation_space = env.observation_space
         self._free_loops: set[int] = set()
         self._checked: dict[tuple[int, Any, bool], tuple[int, bool]] = {}
@@ -88,6 +93,7 @@ class ModelReading:
         state = self._position(label_of(observation))
         if self._dynamics.over[state]:
             return ENDS
+        self._heed_mask(state, info)
         layout = self.space.layout
         if not isinstance(layout, CardTable):
             return state
@@ -100,7 +106,25 @@ class ModelReading:
         step = (pair, label_of(observation), terminated)
         if step not in self._checked:
             self._checked[step] = self._check(*step)
-        return self._checked[step]
+        state, ended = self._checked[step]
+        if not ended and state not in self._heeded:
+            self._heed_mask(state, info)
+        return state, ended
+
+    def _heed_mask(self, state: int, info: dict[str, Any]) -> None:
+        mask = info.get("action_mask")
+        is_new = state not in self._heeded
+        self._heeded.add(state)
+        if mask is None or not is_new or self.worth(state) is not None:
+            return
+        allowed = allowed_actions(mask, len(self._actions), self._acted)[self._places]
+        pairs = np.array(self.pairs_of(state))
+        forbidden = pairs[~allowed[self.space.pair_actions[pairs]]]
+        if len(forbidden):
+            raise ModelError(
+                f"The environment's action_mask forbids {self.space.name_pairs(forbidden)}, which "
+                f"the model offers. Leave that out of the model. {_MEND}"
+            )
 
     def _check(self, pair: int, label: Any, terminated: bool) -> tuple[int, bool]:
         dynamics = self._dynamics

@@ -25,6 +25,11 @@ def own_copy(original: Any) -> Any:
     return env
 
 
+def gives_hints(env: Any) -> bool:
+    """Taxi's masks are mere hints: what they forbid can be done, and only wastes a step."""
+    return isinstance(env, TaxiEnv)
+
+
 def allowed_records(
     env: Any, name: str, records: Sequence[Record], idle: Collection[Any], starts: Iterable[Any]
 ) -> Sequence[Record]:
@@ -36,9 +41,8 @@ def allowed_records(
     else:
         masks.search(starts)
     dropped = [record for record in records if masks.forbids(record.state, record.action)]
-    # Taxi's masks are hints: what they forbid only wastes a step, and its model is known whole.
     only_wait = all(one.next_state == one.state and one.value <= -1 for one in dropped)
-    if not dropped or (isinstance(env, TaxiEnv) and only_wait):
+    if not dropped or (gives_hints(env) and only_wait):
         return records
     return [record for record in records if not masks.forbids(record.state, record.action)]
 

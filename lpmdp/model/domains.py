@@ -119,16 +119,16 @@ def _flags(mask: Any, domain: Domain | None) -> Bools:
         numbers = np.asarray(mask)
     except ValueError:  # its rows are of different lengths
         numbers = np.array(None)
-    if numbers.dtype.kind not in "biuf":
-        raise ModelError(
-            f"The action mask is {mask!r:.80}. Give a 0 or 1 for each action, or a tuple or dict "
-            f"with a mask for each part of an action."
-        )
     is_bits = domain is not None and domain.form == "bits"
     if is_bits and numbers.shape == np.shape(domain.low):  # type: ignore[union-attr, arg-type]
         # Each bit must be 0, must be 1, or with a 2 may be either.
         return _all_of([np.array([bit != 1, bit != 0]) for bit in numbers.flat])
-    flags: Bools = numbers.ravel().astype(bool)
+    flags: Bools = (numbers == 1).ravel()
+    if numbers.dtype.kind not in "biuf" or np.count_nonzero(numbers) != np.count_nonzero(flags):
+        raise ModelError(
+            f"The action mask is {mask!r:.80}. Give a 0 or 1 for each action, or a tuple or dict "
+            f"with a mask for each part of an action."
+        )
     return flags
 
 

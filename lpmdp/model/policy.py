@@ -16,7 +16,7 @@ from lpmdp.model.domains import Interface, allowed_actions, label_of
 from lpmdp.model.inputs import is_pandas, labelled, per_pair
 from lpmdp.model.labels import plain
 from lpmdp.model.mdp import MDP, check_model
-from lpmdp.model.space import NO_ACTION, HasSpace, Space
+from lpmdp.model.space import NO_ACTION, CardTable, HasSpace, Space
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,8 +95,8 @@ class Policy(ReadOnlyArrays):
         ----------
         state : label or observation
         mask : array, tuple or dict
-            What is allowed now: a flag for each of `space.actions`, or `info["action_mask"]`. If it
-            forbids the policy's own action, the answer is another that it allows.
+            What is allowed now: `info["action_mask"]`, or a flag for each of `space.actions`, by
+            position or label. If it forbids the policy's own action, the answer is an allowed one.
 
         Raises
         ------
@@ -179,6 +179,9 @@ class Policy(ReadOnlyArrays):
 
     def _allowed(self, mask: Any) -> Bools:
         labels = self.space.action_labels
+        mask = labelled(mask, labels)
+        if isinstance(mask, Mapping) and None not in map(labels.find, mask):
+            mask = [mask.get(action, False) for action in labels.labels]
         if self.interface is not None:
             return allowed_actions(mask, len(labels), self.interface.actions)
         # A model of an environment lacks an action that no state allows, and a mask does not.
@@ -361,10 +364,21 @@ def as_policy(mdp: MDP | Space, policy: PolicyLike) -> Policy:
 def _extended(space: Space, terminal: Bools, policy: Policy) -> Floats:
     """The probabilities in a model of a policy that has met only some of its states."""
     source = policy.space
+    shares = policy.probabilities
     support = policy.support[policy._claimed(policy.support) != NO_ACTION]
     pairs = [pair for pair in support if _is_live_in(space, source, pair)]
     known = np.zeros(space.n_pairs)
-    known[space.pairs_named(map(source.pair_labels, pairs))] = policy.probabilities[pairs]
+    known[space.pairs_named(map(source.pair_labels, pairs))] = shares[pairs]
+    if isinstance(space.layout, CardTable):
+        # A hand that was just dealt has a state of its own in the model, and looks like any other.
+        for pair in pairs:
+            hand, action = source.pair_labels(pair)
+            dealt = space.layout.opening(hand)
+            if (
+                space.state_labels.find(dealt) is not None
+                and source.state_labels.find(dealt) is None
+            ):
+                known[space.pairs_named([(dealt, action)])] = shares[pair]
     # Where the action for other states is not available, the state's first one stands in.
     usual = source.action_labels[policy.otherwise]
     assumed = space.argmin(

@@ -169,6 +169,8 @@ def check_sums(sums: Floats, name: Namer, advice: str) -> None:
             mend = _IF_EMPTY
         elif abs(sums[wrong[0]] - 100) <= 100 * RESCALED:
             mend = ("If they are percentages, write them with % or divide them by 100.",)
+        elif sums[wrong[0]] > 2 and (sums % 1 == 0).all():
+            mend = ("If they are counts, say ", Option("counted", True), ".")
         rows = (f"{name(pair)} sum to {sums[pair]:.6g}, not 1" for pair in wrong)
         named = listing(rows, len(wrong), MOST_NAMED)
         raise ModelError(f"The probabilities of {named}. ", *mend, advice)

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.envs.toy_text import TaxiEnv
@@ -88,15 +89,27 @@ def test_a_mask_is_honoured_and_asked_for_in_a_state_never_met(tmp_path):
     taxi = lpmdp.from_gymnasium(env)
     assert lpmdp.regret(taxi, policy) > 0
     assert lpmdp.regret(taxi, lpmdp.Policy(taxi, policy)) == lpmdp.regret(taxi, policy)
-    for mask, message in (([0] * 6, "allows no action"), ([1, 1], "2 actions"), ("all", "0 or 1")):
+    bad = [([0] * 6, "allows no action"), ([1, 1], "2 actions"), ("all", "0 or 1")]
+    for mask, message in [*bad, (range(6), "0 or 1"), ([0] * 5 + [-np.inf], "0 or 1")]:
         with pytest.raises(ModelError, match=message):
             policy(0, mask=mask)
+
+
+def test_a_natural_is_played_in_the_model_as_its_observation_is():
+    env = gymnasium.make("Blackjack-v1")
+    cards = lpmdp.from_gymnasium(env)
+    policy = lpmdp.learn(env, "q-learning", samples=1500, rng=0).policy
+    played = lpmdp.Policy(cards, policy)
+    naturals = [state for state in cards.states if len(state) == 4]
+    assert any(policy(state[:3]) != policy.otherwise for state in naturals)
+    assert [played(state) for state in naturals] == [policy(state[:3]) for state in naturals]
 
 
 def test_a_models_policy_takes_a_mask_too():
     machine = lpmdp.envs.maintenance()
     policy = lpmdp.Policy(machine, dict.fromkeys([2, 3, 4], "run"))
     assert [policy(2, mask=[1, 1]), policy(2, mask=[0, 1])] == ["run", "repair"]
+    assert policy(2, mask=pd.Series({"repair": True, "run": False})) == "repair"
     with pytest.raises(ModelError, match="allows no action in state 1"):
         policy(1, mask=[0, 1])  # a new machine cannot be repaired
     mixed = lpmdp.Policy(machine, probabilities=machine.space.uniform())
@@ -202,6 +215,14 @@ def test_what_the_mask_forbids_is_not_in_the_model(locked):
     assert {(cell, 2) for cell in range(60)} - set(mdp.pairs) == {(cell, 2) for cell in locked}
     assert lpmdp.solve(mdp).objective == pytest.approx(2)
     assert mdp.actions == (0, 1, 2)  # so that it can be learned in this environment
+
+
+def test_a_model_that_offers_what_the_live_mask_forbids_is_refused():
+    env = Cheat(3, [1])
+    with pytest.raises(ModelError, match="forbids state 1, action 2, which the model offers"):
+        lpmdp.learn(lpmdp.from_gymnasium(Cheat(3, [])), "q-learning", env=env, samples=500, rng=0)
+    learned = lpmdp.learn(lpmdp.from_gymnasium(env), "q-learning", env=env, samples=2000, rng=0)
+    assert learned.policy(1) != 2
 
 
 def test_masks_that_a_search_cannot_all_see_are_refused(monkeypatch):

@@ -79,6 +79,11 @@ def test_bad_counts_are_refused_by_name(row, message, shape):
         counted(counts, costs=np.ones(shape))
 
 
+def test_counts_that_pass_for_probabilities_are_refused_naming_the_mend():
+    with pytest.raises(ModelError, match="sum to 10, not 1.*counted=True"):
+        lpmdp.from_arrays(COUNTS, discount=0.9)
+
+
 def test_a_move_never_seen_keeps_its_cost():
     mdp = counted(COUNTS, rewards=np.ones((3, 2, 1)) * [0, -10, -500], terminal={1: 0})
     listed = listed_outcomes(mdp)
@@ -97,6 +102,7 @@ def test_counts_stay_until_the_transitions_change(tmp_path):
         mdp.without_costs(),
         mdp.replace(costs=np.ones(6), discount=0.5, start=0, measures={"time": np.ones(6)}),
         lpmdp.load(tmp_path / "counted"),
+        lpmdp.from_frame(mdp.to_frame(), discount=0.9),
         pickle.loads(pickle.dumps(mdp)),
         lpmdp.fit(mdp.without_costs(), log).mdp,
     ]
