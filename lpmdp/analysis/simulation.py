@@ -324,7 +324,7 @@ def _walk_abreast(
     """Take all the episodes through each period together, since they share its policy."""
     dynamics = mdp.dynamics
     episodes = np.arange(record.episodes)
-    states = rng.choice(dynamics.n_states, record.episodes, p=mdp.start)
+    states: Ints = rng.choice(dynamics.n_states, record.episodes, p=mdp.start)
     # One who arrives in a terminal state in the last period takes one more step, to pay its value.
     for period in range(record.limit + 1):
         pairs = _chosen(plan.at(min(period, record.limit - 1)), states, rng)

@@ -178,7 +178,7 @@ def _falls_where_episodes_end(mdp: MDP, usage: Floats, given: Usage) -> bool:
     if arrivals is not None and np.isin(mdp.pair_states[usage != 0], arrivals.next_state).any():
         return True
     # `usage` does not say what a function gives for a terminal state that has no action.
-    for pair in np.flatnonzero(mdp.pair_actions == NO_ACTION):
+    for pair in np.flatnonzero(mdp.pair_actions == NO_ACTION).tolist():
         with suppress(Exception):  # it need not be defined there
             if callable(given) and given(*mdp.space.pair_labels(pair)):
                 return True

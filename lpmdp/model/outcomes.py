@@ -93,7 +93,8 @@ class Outcomes(ReadOnlyArrays):
     def possible(self) -> "Outcomes":
         return self.only(self.probability > 0)
 
-    def _differ(self, amounts: Floats) -> Bools:
+    def varies(self, amounts: Floats) -> Bools:
+        """The pairs whose outcomes do not all have the same amount."""
         starts = self.first[:-1]
         differs = amounts != np.repeat(amounts[starts], np.diff(self.first))
         if not differs.any():
@@ -102,8 +103,7 @@ class Outcomes(ReadOnlyArrays):
 
     @cached_property
     def _varying(self) -> dict[str, Bools]:
-        """For each amount, the pairs whose outcomes do not all have the same."""
-        return {name: self._differ(amounts) for name, amounts in self.by_name.items()}
+        return {name: self.varies(amounts) for name, amounts in self.by_name.items()}
 
     def depends(self, row: int) -> Bools:
         """The pairs in which the amount `names[row]` depends on the move, listed or not."""
@@ -113,7 +113,7 @@ class Outcomes(ReadOnlyArrays):
     def mean(self, amounts: Floats, varies: Bools | None = None) -> Floats:
         """Each pair's expected amount. One that is certain is kept to the last digit."""
         starts = self.first[:-1]
-        varies = self._differ(amounts) if varies is None else varies
+        varies = self.varies(amounts) if varies is None else varies
         if not varies.any():
             return amounts[starts]
         expected = np.add.reduceat(self.probability * amounts, starts)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lpmdp.analysis.assessment import Assessment
 from lpmdp.analysis.compare import Comparison, Failure
 from lpmdp.analysis.convex import ConvexSolution
 from lpmdp.analysis.pareto import ParetoCurve
@@ -57,6 +58,7 @@ WHOLE = (
     models.OBSERVATIONS,
     models.POLICY,
     models.SPACE,
+    declared(Assessment),
     declared(AverageSolution),
     declared(Certificate),
     declared(Checkpoint),

@@ -5,7 +5,7 @@ that was added since gets its default.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from lpmdp.saved import kinds, models
 from lpmdp.saved.parts import Parts
 
 
-def decoders(version: int) -> dict[str, Callable[[Parts], Any]]:
+def decoders(version: int) -> Mapping[str, Callable[[Parts], Any]]:
     """The decoder of each kind of object, for one file."""
     if version == 1:
         return _Version1().decoders()

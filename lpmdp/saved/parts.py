@@ -4,6 +4,7 @@ A check takes a part and the sizes that earlier parts have fixed, such as the nu
 returns the part as its class wants it, or raises ValueError.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from types import NoneType, UnionType
@@ -198,14 +199,16 @@ def declared(result: Any, name: str = "", verify: Callable[[Any], None] | None =
     hints = get_type_hints(result, include_extras=True)
     names = result.declared() if issubclass(result, Result) else result._fields
     checks = {part: _check_of(hints[part], About()) for part in names}
-    defaults = _defaults(result) if issubclass(result, Result) else result._field_defaults
-    return Kind(name or result.kind, result, checks, None, put_together, defaults)
+    return Kind(name or result.kind, result, checks, None, put_together, _defaults(result))
 
 
 def _defaults(result: Any) -> Parts:
-    made = {one.name: one.default_factory for one in fields(result)}
-    given = {one.name: one.default for one in fields(result) if one.default is not MISSING}
-    return given | {name: make() for name, make in made.items() if make is not MISSING}
+    parameters = inspect.signature(result).parameters.values()
+    defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
+    for one in fields(result) if issubclass(result, Result) else ():
+        if one.default_factory is not MISSING:
+            defaults[one.name] = one.default_factory()
+    return defaults
 
 
 def _check_of(hint: Any, about: About) -> Check:

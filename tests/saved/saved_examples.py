@@ -124,9 +124,20 @@ def examples():
         ),
         "comparison": lpmdp.compare(ring, ["plug-in"], samples=60, repeats=2, rng=0, n_jobs=1),
         "failure": lpmdp.Failure("psgd", 3, "ValueError: made up"),
+        "assessment": assessment(),
         "reproduction": lpmdp.Reproduction(experiments=(experiment,)),
         **sa_examples(),
     }
+
+
+def assessment():
+    def build(season, repair):
+        costs = [[1, repair], [9 if season == "wet" else 4, repair]]
+        counts = [[[8, 2], [5, 0]], [[0, 6], [3, 1]]]
+        return lpmdp.from_arrays(counts, counted=True, costs=costs, discount=0.9)
+
+    draws = pd.DataFrame({"season": ["wet", "dry"] * 20, "repair": np.linspace(5, 15, 40)})
+    return lpmdp.assess(build, {"never repair": [0, 0]}, parameters=draws, draws=40, rng=0)
 
 
 def sa_examples():

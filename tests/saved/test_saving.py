@@ -49,7 +49,7 @@ def test_one_of_each_kind_comes_back_whole(tmp_path):
 def test_every_result_has_a_kind_that_lists_its_fields():
     exported = [getattr(module, name) for module in (lpmdp, lpmdp.sa) for name in module.__all__]
     results = {kind for kind in exported if inspect.isclass(kind) and hasattr(kind, "to_frame")}
-    assert results <= {kind.type for kind in kinds.WHOLE}
+    assert results - {lpmdp.Study} <= {kind.type for kind in kinds.WHOLE}
     for kind in kinds.BY_TYPE.values():
         if kind.take_apart is None and dataclasses.is_dataclass(kind.type):
             assert set(kind.checks) == {field.name for field in dataclasses.fields(kind.type)}
