@@ -24,7 +24,7 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.inputs import is_frame
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, known_costs, listed_outcomes, with_costs
-from lpmdp.model.outcomes import ENDS
+from lpmdp.model.outcomes import ENDS, CostLaw
 from lpmdp.model.policy import Policy, policy_of
 from lpmdp.model.space import Space
 
@@ -225,7 +225,7 @@ def _stack(
         transitions, space.first_pair, ending, space.terminal, first.discount, worth
     )
     start = np.concatenate([mdp.start for mdp in models]) / n
-    return MDP(space, first.sense, start, dynamics, costs, _measures=measures)
+    return MDP(space, first.sense, start, dynamics, costs, CostLaw(), measures)
 
 
 def averaged(stack: MDP, like: MDP, weights: Floats) -> MDP:
@@ -253,7 +253,7 @@ def averaged(stack: MDP, like: MDP, weights: Floats) -> MDP:
     start = mixed(stack.start) * len(weights)
     measures = {name: mixed(amounts) for name, amounts in stack.measures.items()}
     costs = mixed(known_costs(stack, "assess"))
-    return MDP(space, like.sense, start, dynamics, costs, _measures=measures)
+    return MDP(space, like.sense, start, dynamics, costs, CostLaw(), measures)
 
 
 def blended(one: MDP, other: MDP, share: float) -> MDP:

@@ -149,7 +149,7 @@ def test_usage_that_an_ending_cuts_short_gets_a_warning():
         solution = lpmdp.solve(breaks, constraints=[Constraint(lambda s, a: s, at_most=9)])
     assert solution.usage == pytest.approx([0.45 / 0.55])
     lake = lpmdp.from_gymnasium("FrozenLake-v1")
-    with pytest.warns(UserWarning, match="'holes' is 0 for every action"):
+    with pytest.raises(lpmdp.ModelError, match="'holes' is 0 for every action"):
         lpmdp.solve(lake, constraints=[Constraint(lambda s, a: s == 5, at_most=0, name="holes")])
 
 
