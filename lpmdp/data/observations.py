@@ -296,7 +296,7 @@ def as_times(dates: Any, size: int) -> Floats:
             f"dates must be datetimes or numbers: one for each of the {size:,} values, or one for "
             f"all. Turn text into datetimes with pandas.to_datetime."
         )
-    return given.to_numpy(float, na_value=np.nan)
+    return np.asarray(given.to_numpy(float, na_value=np.nan))
 
 
 def checked_costs(mdp: MDP, pairs: Ints, values: object, source: str) -> Floats:

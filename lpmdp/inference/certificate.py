@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Floats, Ints
-from lpmdp._base.display import html_card
-from lpmdp._base.errors import Option, warn
+from lpmdp._base.display import figure, html_card
+from lpmdp._base.errors import ModelError, Option, warn
 from lpmdp._base.results import Result, Share, Size
 from lpmdp.data.observations import Observations, check_observations
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.optimise import NoOptimum, exact_optimum
 from lpmdp.inference.advantages import Advantages
-from lpmdp.inference.intervals import Assumptions, Intervals, sign_of_other_noise
+from lpmdp.inference.intervals import Assumptions, Intervals
+from lpmdp.inference.trend import doubt_from_dates
 from lpmdp.model.graph import reachable_pairs
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy, PolicyLike, as_policy
@@ -61,6 +62,10 @@ class Certificate(Result, kind="certificate", eq=True):
         The (state, action) pairs that can be reached, and whose samples say nothing yet.
     warning : str
         What in the samples casts doubt on Gaussian noise, if that was assumed. Otherwise empty.
+        The bound is then wider, to allow in every pair for the surprises that any has shown.
+    fewest : int
+        In an approximate certificate from `Adaptive`, the fewest samples n of any pair that can be
+        reached. An event rarer than 3/n may not have come up, and is not covered. Otherwise 0.
 
     Examples
     --------
@@ -76,13 +81,16 @@ class Certificate(Result, kind="certificate", eq=True):
     samples: int
     unbounded: tuple[tuple[Any, Any], ...] = ()
     warning: str = ""
+    fewest: int = 0
 
     @property
     def assumption(self) -> str:
         """What the certificate assumes beyond what you stated, in words. Empty if it is strict."""
         if not self.approximate:
             return ""
-        return "assumes Gaussian noise" + (f", but {self.warning}" if self.warning else "")
+        rare = f", and covers no event rarer than 3/{self.fewest:,}" if self.fewest else ""
+        doubt = f"; it was widened since {self.warning}" if self.warning else ""
+        return f"assumes Gaussian noise{rare}{doubt}"
 
     def to_frame(self) -> "pd.DataFrame":
         """One row: regret_bound, confidence, samples, approximate and assumption."""
@@ -95,7 +103,7 @@ class Certificate(Result, kind="certificate", eq=True):
         notes = f", approximate: {self.assumption}" if self.approximate else ""
         notes += f", too few samples of {len(self.unbounded):,} pairs" if self.unbounded else ""
         return (
-            f"Certificate(regret ≤ {self.regret_bound:.4g} at {100 * self.confidence:g}% "
+            f"Certificate(regret ≤ {figure(self.regret_bound, 4)} at {100 * self.confidence:g}% "
             f"confidence, {self.samples:,} samples{notes})"
         )
 
@@ -125,7 +133,8 @@ def certify(
     fitted to these same observations. Each pair's samples must be independent with a fixed mean.
 
     With neither `value_range` nor `noise_sd`, the noise is assumed to be Gaussian. The certificate
-    then says so, and there is a warning if the samples are skewed, all equal, or too few to tell.
+    then says so. If the samples are skewed, all equal, or too few to tell, it is widened, with a
+    warning.
 
     Parameters
     ----------
@@ -147,7 +156,8 @@ def certify(
     Raises
     ------
     ModelError
-        If the observations are of another model, or one of them lies outside `value_range`.
+        If the observations are of another model, contradict `value_range` or `noise_sd`, or show a
+        trend over their dates; or if the model's probabilities were counted.
 
     Examples
     --------
@@ -157,13 +167,25 @@ def certify(
     Certificate(regret ≤ 0 at 95% confidence, 20,000 samples)
     """
     check_observations(mdp, observations)
+    refuse_counted(mdp)
     mdp = mdp.without_costs()
     assumptions = Assumptions(confidence, value_range, noise_sd)
-    certificate = prove(mdp, as_policy(mdp, policy), observations, assumptions).certificate
+    slack = doubt_from_dates(observations)
+    certificate = prove(mdp, as_policy(mdp, policy), observations, assumptions, slack).certificate
     if is_spoilt_by_loops(certificate):
         warn(LOOPS)
     warn_if_doubtful(certificate)
     return certificate
+
+
+def refuse_counted(mdp: MDP) -> None:
+    if mdp.law.is_counted:
+        raise ModelError(
+            "This model's probabilities were counted, and a certificate would take them for exact. "
+            "For advice that allows for their doubt, use improve on the log of steps, or assess on "
+            "this model. If the counts are large enough to pass for exact, give "
+            "mdp.replace(transitions=mdp.transitions)."
+        )
 
 
 def is_spoilt_by_loops(certificate: Certificate) -> bool:
@@ -173,7 +195,8 @@ def is_spoilt_by_loops(certificate: Certificate) -> bool:
 def warn_if_doubtful(certificate: Certificate) -> None:
     if certificate.warning and certificate.regret_bound < np.inf:
         warn(
-            f"This certificate may be false. It {certificate.assumption}. For a strict one, state ",
+            f"This certificate {certificate.assumption}. It allows for no greater surprise than "
+            f"the samples hold. For a strict one, state ",
             Option("value_range"),
             " or ",
             Option("noise_sd"),
@@ -186,31 +209,33 @@ class Proof(NamedTuple):
     parts: Callable[[], Floats]  # each pair's part in the bound
 
 
-def prove(mdp: MDP, policy: Policy, observations: Observations, assumptions: Assumptions) -> Proof:
-    """The certificate that the observations give, without its warnings."""
-    dynamics = mdp.dynamics
-    centre, radius = assumptions.intervals(observations)
+def prove(
+    mdp: MDP,
+    policy: Policy,
+    observations: Observations,
+    assumptions: Assumptions,
+    slack: Floats | float = 0.0,
+) -> Proof:
+    """The certificate that the observations give, without its warnings. `slack` adds to radii."""
     reachable = reachable_pairs(mdp)
+    live = mdp.dynamics.live_pairs
+    centre, radius, doubt = assumptions.intervals(observations, live[reachable[live]])
     unbounded = reachable & np.isinf(radius)
-    # What cannot be reached plays no part. Free of cost, it cannot gain for ever either.
-    intervals = Intervals(np.where(reachable, centre, 0.0), np.where(reachable, radius, 0.0))
     parts: Callable[[], Floats]
     if unbounded.any():
         value = np.inf
         parts = unbounded.astype(np.float64).copy
     else:
-        value, parts = _least_bound(mdp, policy, intervals)
-    warning = ""
-    if assumptions.approximate:
-        live = dynamics.live_pairs
-        warning = sign_of_other_noise(observations, live[reachable[live]])
+        # What cannot be reached plays no part. Free of cost, it cannot gain for ever either.
+        centre, radius = np.where(reachable, [centre, radius + slack], 0.0)
+        value, parts = _least_bound(mdp, policy, Intervals(centre, radius))
     certificate = Certificate(
         regret_bound=max(value, 0.0) + 0.0,
         confidence=assumptions.confidence,
         approximate=assumptions.approximate,
         samples=int(observations.count.sum()),
         unbounded=tuple(map(mdp.space.pair_labels, np.flatnonzero(unbounded).tolist())),
-        warning=warning,
+        warning=doubt,
     )
     return Proof(certificate, parts)
 
@@ -245,7 +270,9 @@ def best_case(mdp: MDP, costs: Floats) -> tuple[float, Callable[[], Floats]]:
         return -np.inf, lambda: np.zeros(len(costs))
 
     def occupancy() -> Floats:
-        return Chain(dynamics, dynamics.indicator(best.choice)).occupancy(mdp.start)
+        visits = Chain.of(dynamics, best.choice).occupancy(mdp.start)
+        # A loop that may be free, as in a dead end, matters as much as anything does.
+        return np.nan_to_num(visits, posinf=visits[np.isfinite(visits)].max(initial=1.0))
 
     return from_start(mdp, best.values) - best.bound, occupancy
 

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.tolerances import TINY
-from lpmdp.data.observations import Observations, Tally, mean_costs
+from lpmdp.data.observations import Observations, Tally
 from lpmdp.inference.advantages import Advantages, random_signs
 from lpmdp.inference.belief import believe
 from lpmdp.inference.certificate import RowNorms, advantage_bound, best_case
@@ -34,11 +34,13 @@ class Plan(NamedTuple):
 class FreshTest:
     """One test of a policy whose totals are finite, which fails with probability `risk` at most.
 
-    Make it, `plan` it, and `begin`. Then draw `block` again and again, and ask for the `bound`
-    after any whole block. Nothing else may be added to the observations meanwhile.
+    Make it, `plan` it, and `begin`. Then `add` every sample that comes, and ask for the `bound`
+    at any time. Each pair's samples fill its places in the blocks in the order of their coming, and
+    only whole blocks count. So samples may be late, missing or unasked for.
     """
 
     block: Ints  # b: how often each pair is sampled in one block
+    blocks = 0  # t: how many blocks are whole
 
     def __init__(
         self,
@@ -50,7 +52,6 @@ class FreshTest:
         rng: np.random.Generator,
     ):
         self._mdp = mdp
-        self._observations = observations
         self._advantages = advantages
         self._rng = rng
         self._level = -np.log(risk)  # L
@@ -121,18 +122,40 @@ class FreshTest:
         errors = np.hypot(self._noise, self._reach / self._divisors) / np.sqrt(self._divisors)
         doubts = self._advantages.errors(errors, self._signs)
         self._scales = np.maximum(doubts * np.sqrt(PLANNED_BLOCKS / (2 * self._level)), TINY)  # g
+        # Of the samples in whole blocks, about the earlier means: Σ deviations and Σ squares.
+        self._sums, self._squares = np.zeros((2, len(self.block)))
+        self._waiting: list[tuple[Ints, Floats]] = []
+        self._come = np.zeros_like(self.block)
 
-    def bound(self, blocks: int, to_beat: float) -> float:
-        """The bound after t blocks, with the margins (L(g + ρ) + V/2g)/t."""
-        before = self._before
-        now = self._observations.tally
-        shift = now.mean - before.mean
+    def shortfall(self, blocks: int, taken: Ints) -> Ints:
+        """The samples to ask for, beyond those taken or pending, to make so many blocks whole."""
+        return np.maximum(self._before.count + blocks * self.block - taken, 0)
+
+    def add(self, pairs: Ints, costs: Floats) -> bool:
+        """Take in samples that were unknown when the test was made. True if they end a block."""
+        size = len(self.block)
+        self._waiting.append((pairs, costs - self._before.mean[pairs]))
+        self._come += np.bincount(pairs, minlength=size)
+        whole = int((self._come // self._divisors)[self._matters].min())
+        if whole == self.blocks:
+            return False
+        pairs, deviations = map(np.concatenate, zip(*self._waiting, strict=True))
+        order = np.argsort(pairs, kind="stable")
+        pairs, deviations = pairs[order], deviations[order]
+        place = np.arange(len(pairs)) - np.searchsorted(pairs, np.arange(size))[pairs]
+        used = place < ((whole - self.blocks) * self.block)[pairs]
+        self._sums += np.bincount(pairs, used * deviations, size)
+        self._squares += np.bincount(pairs, used * deviations**2, size)
+        self._waiting = [(pairs[~used], deviations[~used])]
+        self.blocks = whole
+        return True
+
+    def bound(self, to_beat: float) -> float:
+        """The bound after t ≥ 1 blocks, with the margins (L(g + ρ) + V/2g)/t."""
+        blocks = self.blocks
         fresh = blocks * self._divisors
-        means = before.mean + shift * now.count / fresh
-        costs = np.where(self._matters, means, self._reachable * mean_costs(self._observations))
-        # The fresh samples' sum of squares about the earlier means, or what a stated sd allows.
-        squares = np.maximum(now.squares + now.count * shift**2 - before.squares, 0.0)
-        squares = np.where(self._is_stated, fresh * self._noise**2, self._matters * squares)
+        costs = np.where(self._matters, self._before.mean + self._sums / fresh, self._costs)
+        squares = np.where(self._is_stated, fresh * self._noise**2, self._squares)  # Q
         sizes = np.array([np.sqrt(squares), self._reach]) / self._divisors
 
         def margins(norms: Floats, pairs: Ints) -> Floats:

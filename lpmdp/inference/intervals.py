@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc, ndtr
 
 from lpmdp._base.arrays import Floats, Ints, first
+from lpmdp._base.display import figure
 from lpmdp._base.errors import ModelError, Option, as_finite, as_number
-from lpmdp._base.tolerances import TINY
+from lpmdp._base.tolerances import ACCURATE, TINY
 from lpmdp.data.observations import Observations, Tally, as_range, mean_costs
 from lpmdp.model.inputs import per_pair
 from lpmdp.model.mdp import MDP, signed
@@ -23,16 +24,20 @@ _BETS = 0.8 * 0.5 ** np.arange(16)
 
 _FALSE_ALARMS = 0.01  # for each of the three tests of skew
 _FEWEST_TO_TELL = 15  # ten samples of even a wild distribution often look Gaussian
-# A mean is near enough Gaussian, whatever the noise, once no one sample holds this share of the
-# root sum of squares. For a rare cost, that is once it has been seen 25 times.
+# A mean is near enough Gaussian, whatever the noise, once no one sample could hold this share of
+# the root sum of squares. For a rare cost, that is once it has been seen 25 times.
 _NEGLIGIBLE_SAMPLE = 0.2
 _LEAN_SD = 0.65  # with Gaussian noise, the lean's standard deviation stays under this at any count
 _LEAN_TAIL = 1.8  # and it passes z of those with a chance under exp(-1.8z), for z > 2
+_CLEAR_LEAN = 2.0
+
+_WRONGLY_REFUSED = 0.002  # for each of the three tests of a stated noise_sd
 
 
 class Intervals(NamedTuple):
     centre: Floats
     radius: Floats  # infinite where nothing is known
+    doubt: str = ""  # what in the samples belies Gaussian noise, if that was assumed
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,16 @@ class Assumptions:
             return np.full(space.n_pairs, as_finite("noise_sd", self.noise_sd))
         return _check_sd(as_finite("noise_sd", per_pair("noise_sd", self.noise_sd, space)))
 
-    def intervals(self, observations: Observations) -> Intervals:
+    def check(self, observations: Observations) -> None:
+        """Refuse samples that contradict what was stated."""
+        if self.value_range is not None:
+            self._check_range(observations)
+        if self.noise_sd is not None:
+            _check_noise(observations, self.stated_sd(observations.mdp))
+
+    def intervals(self, observations: Observations, pairs: Ints) -> Intervals:
+        """Intervals for all pairs. The shape of the noise is judged by `pairs` alone."""
+        self.check(observations)
         mdp = observations.mdp
         dynamics = mdp.dynamics
         tally = observations.tally
@@ -77,15 +91,17 @@ class Assumptions:
         risk = (1 - self.confidence) / (max(len(dynamics.live_pairs), 1) * kinds)
 
         centre = mean_costs(observations)
+        doubt = ""
         if self.approximate:
-            radius = _student(count, tally.squares, risk)
-            hidden = np.maximum(radius, _unseen_outcome(tally, risk))
-            radius = np.where(tally.lowest == tally.highest, hidden, radius)
+            below, above, doubt = _hidden_outcomes(observations, pairs)
+            chance = -np.expm1(np.log(risk) / count)  # the greatest that n samples may have missed
+            radius = _student(count, tally.squares, risk) + chance * (above + below) / 2
+            if np.isfinite(above).all():
+                centre += chance * (above - below) / 2
         else:
             radius = self.stated_sd(mdp) * _sub_gaussian(count, risk)
         radius = np.where(tally.count > 0, radius, np.inf)
         if self.value_range is not None:
-            self._check_range(observations)
             low, high = self.cost_range(mdp)
             width = high - low
             bernstein = width * _bernstein(count, tally.squares / width / width, risk)
@@ -94,7 +110,8 @@ class Assumptions:
             upper = np.minimum(centre + radius, high)
             centre = (lower + upper) / 2
             radius = (upper - lower) / 2
-        return Intervals(dynamics.with_terminal_costs(centre), dynamics.zero_if_terminal(radius))
+        centre = dynamics.with_terminal_costs(centre)
+        return Intervals(centre, dynamics.zero_if_terminal(radius), doubt)
 
     def _check_range(self, observations: Observations) -> None:
         mdp = observations.mdp
@@ -136,18 +153,6 @@ def _student(count: Floats, squares: Floats, risk: float) -> Floats:
     return np.where(room > 0, np.sqrt(squares / count * ratio), np.inf)
 
 
-def _unseen_outcome(tally: Tally, risk: float) -> Floats:
-    """The radius for n equal samples, which do not show that there is no noise.
-
-    They can hide an outcome whose chance p has (1 - p)ⁿ ≥ risk. Its size is taken to be the span
-    of all the values seen. If all of those are equal too, nothing says how large it may be.
-    """
-    span = tally.highest.max() - tally.lowest.min()
-    chance = -np.expm1(np.log(risk) / np.maximum(tally.count, 1))
-    radius: Floats = chance * (span if span > 0 else np.inf)
-    return radius
-
-
 def _bernstein(count: Floats, squares: Floats, risk: float) -> Floats:
     """Empirical Bernstein, for values whose range has width 1.
 
@@ -163,39 +168,98 @@ def _bernstein(count: Floats, squares: Floats, risk: float) -> Floats:
     return radius
 
 
-def sign_of_other_noise(observations: Observations, pairs: Ints) -> str:
-    """Words for what in these pairs' samples casts doubt on Gaussian noise, if anything does."""
+def _check_noise(observations: Observations, stated: Floats) -> None:
+    """Refuse a spread that σ-sub-Gaussian noise would hardly ever show, at any sample count.
+
+    Its sum of squares has a tail no heavier than χ²'s, for one pair and for all together. Its
+    farthest two samples are tested too, since one rare cost can hide in a long sum.
+    """
+    mdp = observations.mdp
+    live = mdp.dynamics.live_pairs
+    pairs = live[observations.tally.count[live] > 1]
+    if not len(pairs):
+        return
+    tally = Tally._make(column[pairs] for column in observations.tally)
+    rounding = ACCURATE * np.maximum(-tally.lowest, tally.highest) + TINY  # so little is no noise
+    scale = stated[pairs] + rounding
+    freedom = tally.count.astype(float) - 1
+    spread = np.sqrt(tally.squares / freedom)
+    ratio = spread / scale
+    span = (tally.highest - tally.lowest) / scale
+
+    def surprise(variance: Floats, freedom: Floats) -> Floats:
+        """Chernoff's exponent, less the price of looking at every count: Σ 1/f(f + 1) = 1."""
+        excess = np.maximum(variance - 1, 0.0)
+        return np.asarray(freedom / 2 * (excess - np.log1p(excess)) - np.log(freedom**2 + freedom))
+
+    level = -np.log(_WRONGLY_REFUSED)
+    alone = surprise(ratio**2, freedom)
+    apart = span**2 / 4 - 2 * np.log(freedom**2 + freedom)
+    together = surprise(np.average(ratio**2, weights=freedom), freedom.sum())
+    if max(alone.max(), apart.max()) <= level + np.log(len(live)) and together <= level:
+        return
+    worst = int(np.argmax(np.maximum(alone, apart)))
+    low, high = sorted(signed(mdp, np.array([tally.lowest[worst], tally.highest[worst]])))
+    raise ModelError(
+        "The samples contradict ",
+        Option("noise_sd", float(stated[pairs[worst]])),
+        f": the {tally.count[worst]:,} of {mdp.space.name_pairs([pairs[worst]])} run from "
+        f"{figure(low)} to {figure(high)}, with a standard deviation of "
+        f"{figure(spread[worst], 3)}. State a larger one or, if some values are rare and large, ",
+        Option("value_range"),
+        " in its place.",
+    )
+
+
+def _hidden_outcomes(observations: Observations, pairs: Ints) -> tuple[Floats, Floats, str]:
+    """How far below and above its mean an outcome may lie that a pair has not shown yet, and why.
+
+    Both are 0 while the noise looks Gaussian. Otherwise, what one pair has shown, any other may.
+    """
     space = observations.mdp.space
-    tally = observations.tally
-    pairs = pairs[tally.count[pairs] > 1]
-    is_equal = tally.lowest[pairs] == tally.highest[pairs]
+    below, above = np.zeros((2, space.n_pairs))
+    pairs = pairs[observations.tally.count[pairs] > 1]
+    tally = Tally._make(column[pairs] for column in observations.tally)
+    is_equal = (tally.lowest == tally.highest) | (tally.squares == 0)
+    is_few = tally.count < _FEWEST_TO_TELL
+    doubt = ""
+    if is_few.any():
+        farthest = np.maximum(tally.highest - tally.mean, tally.mean - tally.lowest).max()
+        below[pairs[is_few]] = above[pairs[is_few]] = farthest
+        names = space.name_pairs(pairs[is_few], 2)
+        doubt = f"under {_FEWEST_TO_TELL} samples cannot show that, for {names}"
+
+    varied = Tally._make(column[~is_equal] for column in tally)
+    leans = _leans(varied)
+    fall = (varied.mean - varied.lowest)[leans < 0].max(initial=0.0)
+    rise = (varied.highest - varied.mean)[leans > 0].max(initial=0.0)
+    if leans.any() and max(fall, rise) > _NEGLIGIBLE_SAMPLE * np.sqrt(varied.squares.min()):
+        below = np.maximum(below, fall)
+        above = np.maximum(above, rise)
+        names = space.name_pairs([pairs[~is_equal][np.abs(leans).argmax()]])
+        doubt = f"the samples are skewed, most of all for {names}"
+
     if is_equal.any():
-        return f"the samples are all equal for {space.name_pairs(pairs[is_equal], 2)}"
-    pairs = pairs[tally.squares[pairs] > 0]
-    skewed = _most_skewed(Tally._make(column[pairs] for column in tally))
-    if skewed is not None:
-        return f"the samples are skewed, most of all for {space.name_pairs([pairs[skewed]])}"
-    few = pairs[tally.count[pairs] < _FEWEST_TO_TELL]
-    if len(few):
-        return f"under {_FEWEST_TO_TELL} samples cannot show that, for {space.name_pairs(few, 2)}"
-    return ""
+        # If all the values seen are equal too, nothing says how large another may be.
+        span = observations.tally.highest.max() - observations.tally.lowest.min()
+        below[pairs[is_equal]] = above[pairs[is_equal]] = span or np.inf
+        doubt = f"the samples are all equal for {space.name_pairs(pairs[is_equal], 2)}"
+    return below, above, doubt
 
 
-def _most_skewed(tally: Tally) -> int | None:
-    """The position of the most skewed pair, if the skew matters and chance does not explain it.
+def _leans(tally: Tally) -> Floats:
+    """The scores of the pairs that lean most, and 0 for the rest, or for all if chance explains it.
 
     A pair's lean is how much farther its samples reach above their mean than below, in standard
     deviations. The tests find a lean that the pairs share, leans either way, and one great lean.
     """
-    above = tally.highest - tally.mean
-    below = tally.mean - tally.lowest
-    at_risk = np.maximum(above, below) > _NEGLIGIBLE_SAMPLE * np.sqrt(tally.squares)
-    if not at_risk.any():
-        return None
-    scores = (above - below) / np.sqrt(tally.squares / (tally.count - 1)) / _LEAN_SD
+    if not len(tally.count):
+        return np.zeros(0)
+    lean = (tally.highest - tally.mean) - (tally.mean - tally.lowest)
+    scores = lean / np.sqrt(tally.squares / (tally.count - 1)) / _LEAN_SD
+    largest = np.abs(scores).max()
     shared = 2 * ndtr(-abs(scores.sum()) / np.sqrt(len(scores)))
     scattered = chdtrc(len(scores), np.sum(scores**2))
-    alone = len(scores) * np.exp(-_LEAN_TAIL * np.abs(scores).max())
-    if min(shared, scattered, alone) > _FALSE_ALARMS:
-        return None
-    return int(np.argmax(at_risk * np.abs(scores)))
+    alone = len(scores) * np.exp(-_LEAN_TAIL * largest)
+    is_skewed = min(shared, scattered, alone) <= _FALSE_ALARMS
+    return np.where(is_skewed & (np.abs(scores) >= min(_CLEAR_LEAN, largest)), scores, 0.0)

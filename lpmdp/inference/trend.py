@@ -12,6 +12,7 @@ from scipy.special import chdtrc, eval_legendre, ndtr
 
 from lpmdp._base.arrays import Bools, Floats, Ints
 from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import ACCURATE, NEGLIGIBLE
 from lpmdp.data.observations import Dated, Observations, Tally, observations_from
 
 _FALSE_ALARMS = 0.002  # for each of the three tests
@@ -23,8 +24,8 @@ _MOST_AGAINST_A_LINE = 1000
 _AS_GOOD = 6.0  # in the sum of squared scores
 _CHANCE_OFFSET = 4.0  # standard errors by which a pair's dates may differ from the others'
 _SLIGHT_OFFSET = 0.25  # standard deviations of all the dates
-_ROUNDING = 1e-9
 _FITTING_ROUNDS = 8
+_SETTLED = 0.05  # standard errors
 _STEEPEST = 20.0  # a proportional rate; it keeps a hopeless fit from overflowing
 
 
@@ -179,7 +180,7 @@ def _centred(dated: Dated, per_entry: Floats) -> Floats:
 def _squares(dated: Dated) -> Floats:
     """Each entry's sum of squares about its pair's mean; 0 for a pair that does not vary."""
     squares = dated.squares + dated.count * _centred(dated, dated.mean) ** 2
-    varies = _total(dated, squares) > _ROUNDING**2 * _total(dated, dated.count * dated.mean**2)
+    varies = _total(dated, squares) > ACCURATE**2 * _total(dated, dated.count * dated.mean**2)
     return np.where(varies[dated.pairs], squares, 0.0)
 
 
@@ -219,7 +220,7 @@ def _evidence(dated: Dated, most: float = np.inf) -> _Evidence:
         shuffled = np.bincount(groups, shape**2 * dated.count)
         variance = np.maximum(shuffled, np.bincount(groups, shape**2 * squares * scale * scale))
         variance *= np.maximum(np.bincount(groups, dated.count * (scale > 0)) / most, 1.0)
-        told = shuffled > _ROUNDING**2
+        told = shuffled > NEGLIGIBLE
         found: Floats = np.bincount(groups, shape * deviations)[told] / np.sqrt(variance[told])
         return found
 
@@ -258,5 +259,8 @@ def _fitted(dated: Dated, is_proportional: bool) -> Trend:
         rate = trend.rate - weights @ (pull * deviation) / information
         if is_proportional:
             rate = np.clip(rate, -_STEEPEST, _STEEPEST)
+        step = abs(rate - trend.rate)
         trend = replace(trend, rate=float(rate), error=float(information**-0.5))
+        if step < _SETTLED * trend.error:
+            break
     return trend

@@ -1,33 +1,52 @@
 """Sample where it matters, until a tolerance is proved."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Ints
+from lpmdp._base.display import figure
 from lpmdp._base.errors import as_number, warn
 from lpmdp.data.experience import Batch
 from lpmdp.data.observations import mean_costs, unseen_pairs
-from lpmdp.exact.optimise import NoOptimum, exact_optimum
+from lpmdp.exact.optimise import exact_optimum
 from lpmdp.inference.advantages import Advantages
 from lpmdp.inference.belief import believe
 from lpmdp.inference.certificate import (
     LOOPS,
     Certificate,
+    Proof,
     is_spoilt_by_loops,
     prove,
+    refuse_counted,
     warn_if_doubtful,
 )
 from lpmdp.inference.focus import Focus, apportion, even_shares, rough_optimum
 from lpmdp.inference.fresh import PLANNED_BLOCKS, FreshTest
 from lpmdp.inference.intervals import Assumptions
+from lpmdp.inference.trend import doubt_from_dates
 from lpmdp.learners.protocol import Run, refuse_constraints
 from lpmdp.learners.rounds import Round
 from lpmdp.learners.task import Task
-from lpmdp.model.graph import require_way_to_end
+from lpmdp.model.graph import reachable_pairs, require_way_to_end
+from lpmdp.model.mdp import signed
 from lpmdp.model.policy import Policy, policy_of
+from lpmdp.projection.loops import without_gaining_loops
+
+_GROWTH = 0.25
+# The bound of `certify` is looked at again once the samples have grown by so much.
+_GROWTH_TO_LOOK = 1.01
+_GROWTH_IN_TEST = 1.1
+_EVEN_SHARE = 0.05  # a pair with no part in the bound now may have one once others shrink
+_FRESH_RISK = 0.5  # the share of the risk that is kept for tests on fresh samples
+
+# Samples of each pair: before a noise that was not stated is judged, before a run on such noise
+# stops, and before a stated noise_sd is believed. Ten expose one that is a third of the truth.
+_FEWEST_TO_JUDGE_NOISE = 30
+_FEWEST_FOR_RARE_EVENTS = 500
+_FEWEST_TO_CHECK_NOISE = 10
 
 # These rules decide only how many samples a proof takes. Whether it holds is up to `FreshTest`.
 
@@ -57,23 +76,28 @@ class FreshTests:
         self._focused_rounds = 0
         self._is_near = False
         self._test: FreshTest | None = None
-        self._blocks = 0
+        self._asked = 0  # blocks
         # A block holds every pair, and should have as many samples again to share out.
         self._least_test = 2 * PLANNED_BLOCKS * len(task.mdp.dynamics.live_pairs)
         self._next_look = 0.0
         self.bound = np.inf
         self.proved: Policy | None = None
 
-    def next_round(self, policy: Policy) -> Ints | None:
-        """The next samples towards a test, of `policy` if it is a new one, or None."""
+    def next_round(self, fitted: Callable[[], Policy]) -> Ints | None:
+        """The next samples towards a test, which if new is of the `fitted` policy, or None."""
         if self._test is None and not self._is_preparing:
-            self._consider(policy)
+            self._consider(fitted())
         if self._is_preparing:
             return self._focused_round()
-        if self._test is None or self._test.block.sum() > self._task.remaining:
-            self._test = None
-            return None
-        return self._test.block
+        # While the last blocks are awaited, the run goes on with its other rounds.
+        while self._test is not None and self._asked < _LONGEST_TEST * PLANNED_BLOCKS:
+            self._asked += 1
+            wanted = self._test.shortfall(self._asked, self._task.taken)
+            if wanted.sum() > self._task.remaining:
+                self._test = None
+            elif wanted.any():
+                return wanted
+        return None
 
     @property
     def is_drawing(self) -> bool:
@@ -90,7 +114,7 @@ class FreshTests:
         taken = int(seen.count.sum())
         samples = min(_FRESH_FOR_EACH * taken, task.remaining)
         is_due = taken >= self._next_look and samples >= self._least_test
-        if not self._risk_left or not is_due or len(unseen_pairs(seen)):
+        if not is_due or not self._risk_left or len(unseen_pairs(seen)):
             return
         self._next_look = _LONGEST_WAIT * taken
         advantages = Advantages(task.mdp.dynamics, policy.choice)
@@ -119,7 +143,7 @@ class FreshTests:
         self._risk_left -= risk
         self._test = test
         self._tested = policy
-        self._blocks = 0
+        self._asked = 0
         self._next_look = 0.0
 
     def _focused_round(self) -> Ints:
@@ -131,28 +155,21 @@ class FreshTests:
         self._focused_rounds += 1
         return apportion(shares, min(int(_FOCUSED_GROWTH * used), task.remaining))
 
-    def end_round(self, to_beat: float) -> None:
-        """Judge the test that is under way, if there is one, now that its block has come."""
-        if self._test is None:
+    def add(self, batch: Batch, to_beat: float) -> None:
+        """Give samples to the test that is under way, if any, and judge it if they end a block."""
+        test = self._test
+        if test is None or not test.add(batch.pairs, signed(self._task, batch.values)):
             return
-        self._blocks += 1
-        if 2 * self._blocks < PLANNED_BLOCKS:
+        if 2 * test.blocks < PLANNED_BLOCKS:
             return  # too early to be worth a look
-        bound = self._test.bound(self._blocks, to_beat)
+        bound = test.bound(min(to_beat, self.bound))
         if bound < self.bound:
             self.bound = bound
             self.proved = self._tested
         # Past its planned length, give it up unless a fall as fast as 1/t² would be in time.
-        used = self._blocks / (_LONGEST_TEST * PLANNED_BLOCKS)
-        if self._blocks >= PLANNED_BLOCKS and bound * used**2 > self._tolerance:
+        used = test.blocks / (_LONGEST_TEST * PLANNED_BLOCKS)
+        if test.blocks >= PLANNED_BLOCKS and bound * used**2 > self._tolerance:
             self._test = None
-
-
-_GROWTH = 0.25
-_GROWTH_IN_TEST = 1.1  # during a test, the other bound is looked at again after this growth
-_EVEN_SHARE = 0.05  # a pair with no part in the bound now may have one once others shrink
-_FEWEST_TO_JUDGE_NOISE = 30  # samples of each pair, where neither a range nor a scale is stated
-_FRESH_RISK = 0.5  # the share of the risk that is kept for tests on fresh samples
 
 
 @dataclass(frozen=True)
@@ -163,6 +180,9 @@ class Adaptive:
     of `certify`. If `value_range` or `noise_sd` is stated, the run also tests its policy on fresh
     samples as soon as that looks likely to succeed, which often takes several times fewer samples.
     The two kinds of proof share the risk, so the confidence holds for whichever comes first.
+
+    With `noise_sd`, it takes ten samples of each pair before it stops, so that they can contradict
+    it. With nothing stated it takes 500, and the certificate says how rare an event they may hide.
 
     If the budget ends first, there is a warning. Either way `learned.certificate` says what was
     proved. `certify` cannot repeat a proof on fresh samples, as a tally keeps no order of events.
@@ -177,7 +197,7 @@ class Adaptive:
     Raises
     ------
     ModelError
-        If an option is out of range. A run refuses constraints, and a sample outside `value_range`.
+        If an option is out of range. A run refuses constraints, and all that `certify` refuses.
 
     Examples
     --------
@@ -199,98 +219,127 @@ class Adaptive:
     def start(self, task: Task) -> Run:
         """Begin a run; see `Learner`."""
         refuse_constraints(task, self)
+        refuse_counted(task.mdp)
         return _Run(self, task)
 
 
 class _Run:
     def __init__(self, options: Adaptive, task: Task):
+        mdp = task.mdp
         self._task = task
         self._options = options
-        self._assumptions = Assumptions(options.confidence, options.value_range, options.noise_sd)
-        risk = 1 - options.confidence
-        fresh_risk = 0.0 if self._assumptions.approximate else _FRESH_RISK * risk
-        self._tests = FreshTests(task, self._assumptions, options.tolerance, fresh_risk)
-        self._assumptions = replace(self._assumptions, confidence=options.confidence + fresh_risk)
-        if task.mdp.discount == 1:
-            require_way_to_end(task.mdp)
-        self._even = even_shares(task.mdp)
-        self._fitted = policy_of(task.mdp, exact_optimum(task.mdp, self._even).choice)
+        stated = Assumptions(options.confidence, options.value_range, options.noise_sd)
+        fresh_risk = 0.0 if stated.approximate else _FRESH_RISK * (1 - options.confidence)
+        self._tests = FreshTests(task, stated, options.tolerance, fresh_risk)
+        self._assumptions = replace(stated, confidence=options.confidence + fresh_risk)
+        if mdp.discount == 1:
+            require_way_to_end(mdp)
+        self._even = even_shares(mdp)
+        self._matters = reachable_pairs(mdp) & (self._even > 0)
+        self._fewest_to_go_on = _FEWEST_TO_JUDGE_NOISE if stated.approximate else 1
+        self._fewest_to_stop = _FEWEST_FOR_RARE_EVENTS if stated.approximate else 0
+        if options.noise_sd is not None:
+            self._fewest_to_go_on = self._fewest_to_stop = _FEWEST_TO_CHECK_NOISE
         self._round = Round(np.zeros(0, dtype=np.int64))
-        self._prove()
+        self._round_ends = 0  # samples in all
+        self._latest: tuple[Policy, Proof] | None = None
+        self._looked = self._fit()[1].certificate  # reading `certificate` never changes this
 
-    def _prove(self) -> None:
-        """Fit a policy to all the samples, and bound its regret as `certify` would."""
-        mdp = self._task.mdp
-        seen = self._task.observations
-        # Rough estimates can make a loop look as if it paid. The last policy then stands.
-        with suppress(NoOptimum):
-            self._fitted = policy_of(mdp, exact_optimum(mdp, mean_costs(seen)).choice)
-        self._proof = prove(mdp, self._fitted, seen, self._assumptions)
+    @property
+    def _samples(self) -> int:
+        return int(self._task.observations.tally.count.sum())
+
+    def _fit(self) -> tuple[Policy, Proof]:
+        """The best policy for all the samples so far, and its proof as `certify` would give it."""
+        if self._latest is None or self._latest[1].certificate.samples != self._samples:
+            mdp = self._task.mdp
+            seen = self._task.observations
+            costs = without_gaining_loops(mdp, mean_costs(seen))
+            policy = policy_of(mdp, exact_optimum(mdp, costs).choice)
+            slack = doubt_from_dates(seen)
+            self._latest = policy, prove(mdp, policy, seen, self._assumptions, slack)
+        return self._latest
+
+    @property
+    def _fewest(self) -> int:
+        return int(self._task.observations.tally.count[self._matters].min(initial=self._samples))
+
+    @property
+    def _is_within_tolerance(self) -> bool:
+        return min(self._looked.regret_bound, self._tests.bound) <= self._options.tolerance
+
+    @property
+    def _is_done(self) -> bool:
+        return self._is_within_tolerance and self._fewest >= self._fewest_to_stop
 
     @property
     def certificate(self) -> Certificate:
         """The better of the two proofs. Both hold at all times, so neither goes stale."""
-        certificate = self._proof.certificate
+        certificate = self._fit()[1].certificate
         return replace(
             certificate,
             regret_bound=min(certificate.regret_bound, self._tests.bound),
             confidence=self._options.confidence,
-            samples=int(self._task.observations.count.sum()),
-        )
-
-    def propose(self, n: int) -> Ints:
-        if self._round.is_over and self.certificate.regret_bound > self._options.tolerance:
-            counts = self._tests.next_round(self._fitted)
-            self._round = Round(self._next_round() if counts is None else counts)
-        return self._round.take(n)
-
-    def update(self, batch: Batch) -> bool:
-        task = self._task
-        tolerance = self._options.tolerance
-        if not self._round.is_over:
-            return False
-        if len(batch.pairs):
-            self._tests.end_round(to_beat=self.certificate.regret_bound)
-            grown = self.certificate.samples / max(self._proof.certificate.samples, 1)
-            if not self._tests.is_drawing or grown > _GROWTH_IN_TEST or not task.remaining:
-                self._prove()
-        is_proved = self.certificate.regret_bound <= tolerance
-        if not is_proved and not task.remaining:
-            self._warn_of_spent_budget()
-        if is_proved or not task.remaining:
-            warn_if_doubtful(self.certificate)
-        return is_proved
-
-    def _next_round(self) -> Ints:
-        taken = self._task.taken
-        remaining = self._task.remaining
-        is_live = self._even > 0
-        fewest = _FEWEST_TO_JUDGE_NOISE if self._assumptions.approximate else 1
-        missing = is_live * np.maximum(fewest - taken, 0)
-        if missing.any():
-            return apportion(missing.astype(float), min(int(missing.sum()), remaining))
-        size = max(int(_GROWTH * taken.sum()), int(is_live.sum()))
-        parts = self._proof.parts()
-        shares = parts / parts.sum() + _EVEN_SHARE * self._even if parts.any() else self._even
-        return apportion(shares, min(size, remaining))
-
-    def _warn_of_spent_budget(self) -> None:
-        outcome = (
-            f"The regret is at most {self.certificate.regret_bound:.3g}; "
-            f"pass these observations in to go on."
-        )
-        if is_spoilt_by_loops(self.certificate):
-            outcome = LOOPS
-        elif self.certificate.approximate:
-            outcome += f" That {self.certificate.assumption}."
-        warn(
-            f"The budget of {self._task.samples:,} samples ran out before the tolerance "
-            f"{self._options.tolerance:g} was proved. {outcome}"
+            fewest=self._fewest if certificate.approximate else 0,
         )
 
     def policy(self) -> Policy:
-        is_fresh = self._tests.bound < self._proof.certificate.regret_bound
-        return self._tests.proved if is_fresh and self._tests.proved is not None else self._fitted
+        fitted, proof = self._fit()
+        is_fresh = self._tests.bound < proof.certificate.regret_bound
+        return self._tests.proved if is_fresh and self._tests.proved is not None else fitted
 
     def details(self) -> dict[str, float]:
         return {"regret_bound": self.certificate.regret_bound}
+
+    def propose(self, n: int) -> Ints:
+        if self._is_done:
+            return np.zeros(0, dtype=np.int64)
+        taken = self._task.taken
+        fewest = (self._even > 0) * self._fewest_to_go_on
+        if self._is_within_tolerance:
+            fewest = self._matters * self._fewest_to_stop
+        if (taken < fewest).any():
+            return Round(np.maximum(fewest - taken, 0)).take(n)
+        # Samples that nobody asked for can overtake a round.
+        if self._round.is_over or self._samples >= self._round_ends:
+            counts = self._next_round(int(taken.sum()))
+            self._round = Round(counts)
+            self._round_ends = int(taken.sum() + counts.sum())
+        return self._round.take(n)
+
+    def _next_round(self, taken: int) -> Ints:
+        for_test = self._tests.next_round(lambda: self._fit()[0])
+        if for_test is not None:
+            return for_test
+        size = max(int(_GROWTH * taken), int(np.count_nonzero(self._even)))
+        parts = self._fit()[1].parts()
+        shares = parts / parts.sum() + _EVEN_SHARE * self._even if parts.any() else self._even
+        return apportion(shares, min(size, self._task.remaining))
+
+    def update(self, batch: Batch) -> bool:
+        is_spent = not self._task.remaining
+        self._assumptions.check(self._task.observations)
+        self._tests.add(batch, to_beat=self._looked.regret_bound)
+        growth = _GROWTH_IN_TEST if self._tests.is_drawing else _GROWTH_TO_LOOK
+        if is_spent or self._is_within_tolerance or self._samples > growth * self._looked.samples:
+            self._looked = self._fit()[1].certificate
+        if is_spent and not self._is_done:
+            self._warn_of_spent_budget()
+        if is_spent or self._is_done:
+            warn_if_doubtful(self.certificate)
+        return self._is_done
+
+    def _warn_of_spent_budget(self) -> None:
+        certificate = self.certificate
+        outcome = (
+            f"The regret is at most {figure(certificate.regret_bound, 3)}; "
+            f"pass these observations in to go on."
+        )
+        if is_spoilt_by_loops(certificate):
+            outcome = LOOPS
+        elif certificate.approximate:
+            outcome += f" That {certificate.assumption}."
+        goal = f"the tolerance {figure(self._options.tolerance)} was proved"
+        if self._is_within_tolerance:
+            goal = f"each pair had the {self._fewest_to_stop} that are needed to check its noise"
+        warn(f"The budget of {self._task.samples:,} samples ran out before {goal}. {outcome}")

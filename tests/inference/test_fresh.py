@@ -1,6 +1,7 @@
 """The bound on fresh samples, apart from the rules by which Adaptive uses it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import lpmdp
@@ -42,6 +43,11 @@ def test_the_bound_is_the_manuals_formula(stated):
     test, policy = begun(mdp, seen, stated, 0.05, 3000, rng)
     blocks = 5
     pairs, costs = sample(seen, means, blocks * test.block, rng)
+    # They come in any order and any batches, and what passes the whole blocks plays no part.
+    for batch in np.array_split(rng.permutation(len(pairs)), 7):
+        test.add(pairs[batch], costs[batch])
+    test.add(np.zeros(5000, dtype=int), np.ones(5000))
+    assert test.blocks == blocks
 
     own = policy.choice
     flow = np.repeat(np.eye(4), 2, axis=0) - DISCOUNT * rows.reshape(8, 4)
@@ -59,7 +65,7 @@ def test_the_bound_is_the_manuals_formula(stated):
     lowest = k @ (np.bincount(pairs, costs) / (blocks * test.block)) - margins
     expected = -mdp.start @ brute_force(rows, lowest.reshape(4, 2), DISCOUNT)
     assert expected > 0
-    assert test.bound(blocks, np.inf) == pytest.approx(expected, rel=1e-4)
+    assert test.bound(np.inf) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.slow
@@ -77,11 +83,10 @@ def test_the_bound_holds_at_every_look(stated, usual):
         seen.add([0] * 4, [0, 0, 1, 1], [1, 0, 0, 0])  # misleading: the worse action looks better
         test, policy = begun(mdp, seen, stated, risk, 2000, rng)
         bounds = []
-        for blocks in range(1, 2 * PLANNED_BLOCKS):
-            sample(seen, means, test.block, rng)
-            bounds.append(test.bound(blocks, np.inf))
+        for _ in range(1, 2 * PLANNED_BLOCKS):
+            assert test.add(*sample(seen, means, test.block, rng))
+            bounds.append(test.bound(np.inf))
         failures.append(min(bounds) < lpmdp.regret(mdp, policy))
-    print(np.mean(failures))
     assert np.mean(failures) <= risk
 
 
@@ -104,6 +109,29 @@ def test_adaptive_proves_more_than_certify_can_and_is_right(stated):
         again = lpmdp.certify(mdp, learned.policy, learned.observations, **stated)
         fresh += again.regret_bound > 0.05 >= bound
         failures += lpmdp.regret(mdp, learned.policy) > bound
-    print(fresh, failures)
     assert fresh >= 30
     assert failures <= 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_in_a_study_a_fresh_proof_stands_late_lost_and_unasked_samples(seed):
+    rng = np.random.default_rng(seed)
+    rows, _ = random_arrays(seed, states=20, actions=2)
+    means = rng.uniform(0.4, 0.5, (20, 2))
+    mdp = model_of(rows, means, DISCOUNT)
+    study = lpmdp.Study(mdp.without_costs(), lpmdp.Adaptive(0.1, value_range=(0, 1)), rng=seed)
+
+    def measured(trials):
+        chances = means[trials["state"], trials["action"]]
+        return trials.assign(cost=1.0 * (rng.random(len(trials)) < chances))
+
+    while len(study.ask(4000)):
+        pending = study.pending
+        luck = rng.random(len(pending))
+        study.cancel(pending["trial"][luck < 0.1])
+        study.tell(measured(pending[luck > 0.3].sample(frac=1, random_state=rng)))
+        study.tell(measured(pd.DataFrame({"state": [0] * 300, "action": 1})))
+    learned = study.result()
+    again = lpmdp.certify(mdp, learned.policy, learned.observations, value_range=(0, 1))
+    assert lpmdp.regret(mdp, learned.policy) <= learned.certificate.regret_bound <= 0.1
+    assert again.regret_bound > 0.1  # so the proof was on fresh samples
