@@ -49,6 +49,16 @@ def habit(mdp, skill):
     return lpmdp.Policy(mdp, probabilities=skill * best + (1 - skill) * anything)
 
 
+def followed(mdp, advised, practice):
+    """The advice where it makes a claim, and the habit in the states that the log never met."""
+    table = advised.to_frame().dropna(subset="action")
+    shares = table.get("probability", np.ones(len(table)))
+    given = dict(zip(zip(table["state"], table["action"], strict=True), shares, strict=True))
+    probabilities = np.array([given.get(pair, 0.0) for pair in mdp.pairs])
+    is_met = np.bincount(mdp.pair_states, probabilities)[mdp.pair_states] > 0
+    return lpmdp.Policy(mdp, probabilities=np.where(is_met, probabilities, practice.probabilities))
+
+
 def worth(mdp, policy):
     """In rewards, from the start."""
     value = float(lpmdp.evaluate(mdp, policy)[mdp.start > 0] @ mdp.start[mdp.start > 0])
@@ -79,7 +89,7 @@ def trial(mdp, practice, size, noise_sd, seed):
     log = lpmdp.read_experience(made_up_log(mdp, practice, *size, rng, noise_sd))
     advice = lpmdp.improve(log, discount=mdp.discount, rng=rng)
     sign = 1 if mdp.sense == "reward" else -1
-    new = worth(mdp, advice.policy)
+    new = worth(mdp, followed(mdp, advice.policy, practice))
     old = worth(mdp, practice)
     best = worth(mdp, habit(mdp, 1.0))
     gap = best - worth(mdp, habit(mdp, 0.0))
@@ -152,7 +162,7 @@ def main() -> None:
         interval = "{:.3f} to {:.3f}".format(*advice.interval)
         row(
             seed,
-            f"{worth(mdp, advice.policy):.3f}",
+            f"{worth(mdp, followed(mdp, advice.policy, clinicians)):.3f}",
             f"{advice.estimate:.3f}",
             interval,
             seconds(time),

@@ -1,21 +1,31 @@
-"""The model that a log's counts suggest."""
+"""The model that a log's counts suggest, and what may lie beyond them."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp._base.arrays import Floats, Ints
-from lpmdp._base.errors import ModelError, listing, warn
+from lpmdp._base.arrays import Bools, Floats, Ints
+from lpmdp._base.display import figure
+from lpmdp._base.errors import ModelError, as_number, listing, warn
 from lpmdp.data.experience import Experience, check_experience
 from lpmdp.model.build import Setting, model_from_outcomes
-from lpmdp.model.mdp import MDP
+from lpmdp.model.mdp import MDP, signed
 from lpmdp.model.outcomes import ENDS
+from lpmdp.model.space import Space
+
+_WELL_TRIED = 10
 
 
 def estimate(experience: Experience, *, discount: float) -> MDP:
     """The count model: each probability is a frequency in the log, and each value a mean.
 
-    The model has only the pairs that were tried, and starts where the log's episodes did. A state
-    in which the log never acts is terminal. If an episode was only cut short there, that is a
-    guess, and there is a warning.
+    The model has only the pairs that were tried, and starts where the log's episodes did. It keeps
+    the `counts`, for `assess`.
+
+    A state in which the log never acts is terminal. If records only stop there, the log cannot say
+    what it is worth. So that leading out of the log is not free, it is taken for worse than any
+    step seen, repeated for ever. A warning gives the value. Where a single record stops, after an
+    action that is otherwise well known, the state gets the log's average instead.
 
     Solving this model picks the luckiest of the rarely tried actions, and promises far more than
     they earn. For a recommendation, use `improve`.
@@ -45,39 +55,83 @@ def estimate(experience: Experience, *, discount: float) -> MDP:
     (array([2., 5.]), array([[0.67, 0.33], [1.  , 0.  ]]))
     """
     check_steps(experience)
+    discount = as_number("discount", discount, 0, 1, "[]")
     space = experience.space
     after = successors(experience)
     outcome, pair, next_state = distinct(experience.pairs, after, space.n_states)
-    count = np.bincount(outcome)
+    count = np.bincount(outcome).astype(float)
     tries = np.bincount(pair, count, space.n_pairs).astype(float)
+    totals = np.bincount(outcome, experience.values).astype(float)
 
-    idle = np.flatnonzero(space.total(tries) == 0)
-    unknown = np.intersect1d(idle, next_state)
-    if len(unknown):
-        names = listing(
-            (repr(space.state_labels[state]) for state in unknown), len(unknown), 3, ", "
+    is_idle = space.total(tries) == 0
+    strays = np.flatnonzero((next_state != ENDS) & is_idle[next_state])
+    worth = np.zeros(space.n_states)
+    if len(strays):
+        beyond = beyond_the_log(
+            space, discount, pair, next_state, count, signed(experience, totals)
         )
+        # A step from a pair that is little known is as telling as a second arrival.
+        telling = count[strays] + (tries[pair[strays]] < _WELL_TRIED)
+        is_chance = np.bincount(next_state[strays], telling)[next_state[strays]] == 1
+        guesses = np.where(is_chance, beyond.typical, beyond.worst)
+        worth[next_state[strays]] = signed(experience, guesses)
+        unknown = np.unique(next_state[strays])
+        names = (f"{space.state_labels[state]!r} ({figure(worth[state])})" for state in unknown)
         warn(
-            f"The log reaches but never acts in the states {names}, so the model takes them for "
-            f"terminal and worth 0. Log more steps, or mark the steps that end an episode."
+            f"The log reaches but never acts in the states {listing(names, len(unknown), 3)}, so "
+            f"the model makes them terminal, at the cautious values in brackets. If you know "
+            f"better, give model.replace(terminal=...), or mark the steps that end an episode."
         )
-    terminal = [space.state_labels[state] for state in idle]
-    start = start_shares(experience)
     setting = Setting(
         space.state_labels,
         space.action_labels,
         discount,
         experience.sense,
-        dict(zip(experience.space.states, start, strict=True)),
-        terminal,
+        dict(zip(space.states, start_shares(experience), strict=True)),
+        {space.state_labels[state]: worth[state] for state in np.flatnonzero(is_idle)},
+        counted=True,
     )
-    return model_from_outcomes(
-        setting,
-        space.pair_states[pair],
-        space.pair_actions[pair],
-        next_state,
-        count / tries[pair],
-        np.bincount(outcome, experience.values) / count,
+    states, actions = space.pair_states[pair], space.pair_actions[pair]
+    return model_from_outcomes(setting, states, actions, next_state, count, totals / count)
+
+
+class Beyond(NamedTuple):
+    """What a state that a log has not seen may be worth, in costs."""
+
+    best: float
+    typical: float
+    worst: float
+
+
+def beyond_the_log(
+    space: Space, discount: float, pair: Ints, next_state: Ints, count: Floats, total: Floats
+) -> Beyond:
+    """From each outcome's count and total cost.
+
+    Costs often go on rising where a log leaves off, as with age. So at the worst, each step there
+    is dearer than the dearest pair by as much again as the pairs differ.
+    """
+    ends = next_state == ENDS
+    felt = 1 - discount * (1 - count[ends].sum() / count.sum())
+    steps = 1 / max(felt, 1 / count.sum()) if discount == 1 else 1 / felt
+    typical = steps * total.sum() / count.sum()
+
+    def means(outcomes: Bools) -> Floats:
+        tries = np.bincount(pair[outcomes], count[outcomes])
+        found: Floats = np.bincount(pair[outcomes], total[outcomes])[tries > 0] / tries[tries > 0]
+        return found
+
+    def worst(going: Floats, ending: Floats) -> float:
+        dearest = going.max() if len(going) else 0.0
+        rise = np.ptp(going) if len(going) else 0.0
+        if not rise and space.n_pairs > space.n_states:
+            rise = abs(dearest)  # or a way out of the log would tie with a way that is known
+        step = dearest + rise if dearest > 0 else min(dearest + rise, 0.0)  # a gain is no loss
+        return float(ending.max(initial=steps * step + ending.max(initial=0.0)))
+
+    going, ending = means(~ends), means(ends)
+    return Beyond(
+        min(-worst(-going, -ending), typical), typical, max(worst(going, ending), typical)
     )
 
 
@@ -88,8 +142,16 @@ def check_steps(experience: Experience) -> None:
 
 
 def successors(experience: Experience) -> Ints:
-    """Each step's next state, or ENDS. A step that was cut short keeps its next state."""
-    return np.where(experience.terminated, ENDS, experience.next_states)
+    """Each step's next state, or ENDS. A step that was cut short keeps its next state.
+
+    A state in which episodes end and nothing is ever done ends those that are cut short there too.
+    """
+    space = experience.space
+    after = experience.next_states
+    is_final = np.zeros(space.n_states + 1, dtype=bool)  # the last entry serves ENDS
+    is_final[after[experience.terminated]] = True
+    is_final[:-1] &= space.every(np.bincount(experience.pairs, minlength=space.n_pairs) == 0)
+    return np.where(experience.terminated | is_final[after], ENDS, after)
 
 
 def distinct(kinds: Ints, states: Ints, n_states: int) -> tuple[Ints, Ints, Ints]:
@@ -101,14 +163,11 @@ def distinct(kinds: Ints, states: Ints, n_states: int) -> tuple[Ints, Ints, Ints
     return numbers, keys // width, keys % width + ENDS
 
 
-def first_states(experience: Experience) -> Ints:
-    """The state in which each episode began."""
-    stops = experience.terminated[:-1] | experience.truncated[:-1]
-    first_steps = np.append(0, np.flatnonzero(stops) + 1)
-    states: Ints = experience.space.pair_states[experience.pairs[first_steps]]
-    return states
+def first_steps(experience: Experience) -> Ints:
+    """Where each episode begins."""
+    return np.flatnonzero(np.append(True, (experience.terminated | experience.truncated)[:-1]))
 
 
 def start_shares(experience: Experience) -> Floats:
-    states = first_states(experience)
+    states = experience.space.pair_states[experience.pairs[first_steps(experience)]]
     return np.bincount(states, minlength=experience.space.n_states) / len(states)

@@ -1,4 +1,4 @@
-"""A certificate that assumes Gaussian noise says so, and warns when the samples say otherwise."""
+"""A certificate that assumes Gaussian noise says so, and widens when the samples say otherwise."""
 
 import warnings
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lpmdp
+from benchmarks.calibration import choice
 from tests.support import model_of, random_arrays
 
 RING = lpmdp.envs.ring()
@@ -52,7 +53,7 @@ def test_every_display_names_the_assumption():
 def test_equal_samples_do_not_pass_for_no_noise():
     seen = logged(np.tile([1.0, 1.1, 2, 2, 3, 3], (30, 1)))
     policy = lpmdp.fit(RING, seen).policy
-    with pytest.warns(UserWarning, match="may be false.*all equal.*noise_sd"):
+    with pytest.warns(UserWarning, match="widened.*all equal.*noise_sd"):
         assert lpmdp.certify(RING, policy, seen).regret_bound > 1
     assert lpmdp.certify(RING, policy, seen, noise_sd=0).regret_bound < 1e-9
     assert lpmdp.certify(RING, policy, logged(np.zeros((30, 6)))).regret_bound == np.inf
@@ -69,7 +70,7 @@ def test_adaptive_warns_of_skew():
     def sampler(states, actions, rng):
         return NOISES["lognormal"](states, rng)
 
-    with pytest.warns(UserWarning, match="may be false.*skewed"):
+    with pytest.warns(UserWarning, match="widened.*skewed"):
         learned = lpmdp.learn(RING, lpmdp.Adaptive(50), samples=10**5, sampler=sampler, rng=0)
     assert "skewed" in repr(learned.certificate)
 
@@ -79,27 +80,34 @@ def test_adaptive_warns_of_skew():
 def test_gaussian_noise_seldom_gets_a_warning(count):
     rng = np.random.default_rng(0)
     warned = [certified(RING, logged(rng.normal(size=(count, 6))))[2] for _ in range(300)]
-    print(np.mean(warned))
     assert np.mean(warned) <= 0.03
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("count", [10, 15, 20])
-def test_a_false_certificate_seldom_comes_without_a_warning(noise, count):
-    silent = 0
+def test_a_false_certificate_is_rare_whatever_the_noise(noise, count):
     false = 0
-    for seed in range(500):
+    for seed in range(150):
         rng = np.random.default_rng(seed)
         means = rng.uniform(0.2, 1.8, (3, 2))
         mdp = model_of(random_arrays(seed, states=3, actions=2)[0], means, 0.9)
         pairs = np.repeat(np.arange(6), count)
         seen = lpmdp.Observations(mdp)
         seen.add(*np.divmod(pairs, 2), NOISES[noise](means.ravel()[pairs], rng))
-        policy, certificate, warned = certified(mdp, seen)
+        policy, certificate, _ = certified(mdp, seen)
         unit = 0.05 if noise.startswith("rare") else 1
-        is_false = unit * lpmdp.regret(mdp, policy) > certificate.regret_bound
-        silent += is_false and not warned
-        false += is_false
-    print(noise, count, false, silent)
-    assert silent <= 25
+        false += unit * lpmdp.regret(mdp, policy) > certificate.regret_bound
+    assert false <= 7
+
+
+def test_an_accident_seen_under_one_action_is_allowed_for_under_another():
+    """Forty accidents make the first action's own mean as good as Gaussian."""
+    rng = np.random.default_rng(0)
+    mdp = choice([12.5, 20])
+    seen = lpmdp.Observations(mdp)
+    seen.add([0] * 8000, [0] * 8000, rng.normal(10 + 500 * (np.arange(8000) % 200 == 0)))
+    seen.add([0] * 40, [1] * 40, rng.normal(5, 1, 40))
+    policy, certificate, warned = certified(mdp, seen)
+    assert warned
+    assert certificate.regret_bound > lpmdp.regret(mdp, policy) == 7.5

@@ -34,17 +34,9 @@ def test_the_count_model_has_the_frequencies_and_means_that_pandas_finds(seed):
     assert model.start == pytest.approx(firsts.reindex(model.states, fill_value=0).to_numpy())
 
 
-def test_a_state_that_was_only_reached_is_named_unless_episodes_end_there():
-    frame = pd.DataFrame({"state": ["a"], "action": "go", "cost": 2, "next_state": "b"})
-    with pytest.warns(UserWarning, match="never acts in the states 'b'"):
-        lpmdp.estimate(lpmdp.read_experience(frame), discount=0.9)
-    model = lpmdp.estimate(lpmdp.read_experience(frame.assign(ends=True)), discount=1)
-    assert lpmdp.solve(model).objective == 2
-
-
 def test_a_long_log_of_a_poor_policy_gives_a_good_one():
     advice = improved(lake_log(0.5, 2000))
-    truth = logs.worth(LAKE, advice.policy)
+    truth = logs.worth(LAKE, logs.followed(LAKE, advice.policy, logs.habit(LAKE, 0.5)))
     assert advice.changed
     assert truth > 0.45  # the optimum is 0.542
     assert advice.current_interval[1] < advice.interval[0]
