@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +13,13 @@ import lpmdp
 from lpmdp._base.errors import ModelError
 from lpmdp.cli.flags import add_seed, count
 from lpmdp.cli.inputs import (
-    add_dayfirst,
     add_features,
+    add_log_reading,
     add_model,
     add_reading,
     constraints_of,
-    is_table,
     model_of,
+    observations_of,
     reading_of,
 )
 from lpmdp.cli.report import Report, add_output, check_outputs, fact_lines, policy_report, printed
@@ -42,7 +43,7 @@ def ask_flags(command: ArgumentParser) -> None:
     add_model(command, optional=True)
     add("--learner", help="focused-psgd (the default), psgd, plug-in or adaptive")
     add("--log", metavar="FILE", help="earlier costs to build on")
-    add_dayfirst(command)
+    add_log_reading(command)
     add_features(command)
     add_seed(command)
 
@@ -89,19 +90,11 @@ def _begun(options: Namespace) -> lpmdp.Study:
     if options.model is None:
         raise ModelError(f"There is no study {options.study}. To begin one, give MODEL after it.")
     mdp = model_of(options)
-    log = None
-    if options.log is not None:
-        # As for solve, --column describes a model that is a table, but for its costs or rewards.
-        roles = options.column
-        if is_table(options.model):
-            roles = [(name, role) for name, role in roles if role in ("cost", "reward")]
-        reading = reading_of(options, roles)
-        log = lpmdp.read_observations(options.log, mdp, dayfirst=options.dayfirst, **reading)
     return lpmdp.Study(
         mdp,
         options.learner,
         path=options.study,
-        observations=log,
+        observations=None if options.log is None else observations_of(options, mdp),
         features=options.feature or None,
         constraints=constraints_of(options),
         rng=options.seed,
@@ -121,7 +114,9 @@ def tell(options: Namespace) -> Report:
     check_outputs(options)
     study = lpmdp.Study.open(options.study)
     held = int(study.observations.count.sum())
-    before = study.policy if held else None
+    before = None
+    with suppress(ModelError):  # the new samples may be just what a policy was lacking
+        before = study.policy if held else None
     study.cancel(options.cancel)
     if options.answers is not None:
         study.tell(options.answers, sheet=options.sheet, **reading_of(options, options.column))
