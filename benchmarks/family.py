@@ -18,25 +18,37 @@ class Case(NamedTuple):
     mdp: lpmdp.MDP
     samples: int
     draw: Noise
+    features: dict | None = None
 
     def sampler(self):
         """A sampler that goes from labels back to pairs."""
         mdp = self.mdp
         table = np.zeros((len(mdp.states), len(mdp.actions)), dtype=np.int64)
         table[mdp.pair_states, mdp.pair_actions] = np.arange(len(mdp.pair_states))
-        return lambda states, actions, rng: self.draw(table[states, actions], rng)
+        state, action = _finder(mdp.states), _finder(mdp.actions)
+        return lambda states, actions, rng: self.draw(table[state(states), action(actions)], rng)
 
-    def regret(self, learner, seed: int, factor: float = 1) -> float:
-        """The regret of one run that is shown no costs, with `factor` times the budget."""
-        learned = lpmdp.learn(
+    def learned(self, learner, seed: int, factor: float = 1) -> lpmdp.Learned:
+        """One run that is shown no costs, with `factor` times the budget."""
+        return lpmdp.learn(
             self.mdp.without_costs(),
             learner,
             samples=int(factor * self.samples),
             sampler=self.sampler(),
             checkpoints=1,
             rng=seed,
+            **({"features": self.features} if self.features else {}),
         )
-        return lpmdp.regret(self.mdp, learned.policy)
+
+    def regret(self, learner, seed: int, factor: float = 1) -> float:
+        return lpmdp.regret(self.mdp, self.learned(learner, seed, factor).policy)
+
+
+def _finder(labels: tuple) -> Callable[[np.ndarray], np.ndarray]:
+    if labels == tuple(range(len(labels))):
+        return np.asarray
+    place = {label: position for position, label in enumerate(labels)}
+    return lambda some: np.array([place[label] for label in some.tolist()], dtype=np.int64)
 
 
 def numbered(mdp: lpmdp.MDP, costs: np.ndarray | None = None) -> lpmdp.MDP:

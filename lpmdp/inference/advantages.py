@@ -50,29 +50,35 @@ class Advantages:
         advantages: Floats = q_values - q_values[self.own]
         return advantages
 
-    def errors(self, errors: Floats, signs: Floats) -> Floats:
+    def errors(self, errors: Floats, signs: Floats, shared: Floats | None = None) -> Floats:
         """Roughly √(K²·errors²): the advantages' standard errors, given those of the costs.
 
         K² has the squares of K's entries. A product with it is the mean square of K's products
-        with `random_signs`. The two terms of each pair's own state are added exactly.
+        with `random_signs`. The two terms of each pair's own state are added exactly. `shared`
+        holds draws, one for each column of `signs`, of further errors that are correlated.
         """
         probes = signs[self.choice] * errors[self.choice, None]
+        if shared is not None:
+            probes += shared[self.choice]
         values = self._solve(probes, transposed=False, accuracy=_PROBE_ACCURACY)[0]
         effects = self._detours @ values
         effects -= probes[self.dynamics.pair_states]
-        variances = errors**2 + _mean_square(effects)
+        if shared is not None:
+            effects += shared
+        variances = errors**2 + mean_square(effects)
         variances[self.choice] = 0.0
         return np.sqrt(variances)
 
     def influence(self, weights: Floats, signs: Floats) -> Floats:
         """Roughly (K²)ᵀ·weights: how much each cost's variance adds to the weighted advantages'."""
-        probes = signs * np.sqrt(weights)[:, None]
+        return mean_square(self.transposed_times(signs * np.sqrt(weights)[:, None]))
+
+    def transposed_times(self, probes: Floats) -> Floats:
+        """Roughly Kᵀ·probes, written over the probes. Those of π's own pairs must be 0."""
         arrivals = self._detours.T @ probes
         effects = self._solve(arrivals, transposed=True, accuracy=_PROBE_ACCURACY)[0]
-        effects -= self.dynamics.by_state(np.ones(len(weights))) @ probes
-        influence = weights.copy()
-        influence[self.choice] = _mean_square(effects)
-        return influence
+        probes[self.choice] = effects - self.dynamics.by_state(np.ones(len(probes))) @ probes
+        return probes
 
     def rows(self, pairs: Ints, accuracy: float) -> tuple[Floats, Floats]:
         """The rows of K for these pairs, on π's own pairs, each as a column; and what is left out.
@@ -119,6 +125,6 @@ def random_signs(size: int, rng: np.random.Generator) -> Floats:
     return signs
 
 
-def _mean_square(probes: Floats) -> Floats:
+def mean_square(probes: Floats) -> Floats:
     squares: Floats = np.einsum("ij,ij->i", probes, probes) / probes.shape[1]
     return squares

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
+
 from lpmdp._base.arrays import Ints
 from lpmdp._base.errors import listing
 from lpmdp._base.results import ByPair, Result, along
@@ -24,7 +26,7 @@ class Estimates(Result, kind="estimates"):
     samples, mean : ndarray
         The count and the plain mean of each pair's samples. The mean is NaN where there are none.
     estimate, sd : ndarray
-        The believed mean, and its standard deviation.
+        The believed mean, and its standard deviation, which is NaN where nothing tells of it.
     pooled_by : tuple of str
         What was found to foretell the costs, the most telling first.
     change : str
@@ -67,13 +69,16 @@ def estimates_of(
     """By default, the belief is that of each pair's own samples."""
     mdp = observations.mdp
     belief = belief or believe(observations)
+    # Unpooled, the error is unknown with no samples, and everywhere until some pair has two.
+    count = belief.tally.count
+    is_known = (count > 0) & (count.max() >= 2) | mdp.space.spread(mdp.dynamics.terminal)
     return Estimates(
         space=mdp.space,
         sense=mdp.sense,
         samples=observations.count,
         mean=observations.mean,
         estimate=signed(mdp, belief.mean),
-        sd=belief.sd,
+        sd=belief.sd if belief.shared else np.where(is_known, belief.sd, np.nan),
         pooled_by=belief.pooled_by,
         change=change,
     )

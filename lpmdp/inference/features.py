@@ -1,16 +1,36 @@
-"""Known quantities that may foretell a pair's cost."""
+"""What may foretell a pair's cost: the user's features, the labels' parts, and where it leads.
 
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+Each becomes a block of columns: hat functions, between whose knots a curve is a straight line. A
+block has several shapes, such as a slope or a smooth curve, each of which is a prior for the
+curve's heights at the knots. `pooling` finds out from the samples which shapes are there.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, reduce
+from itertools import combinations
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from lpmdp._base.arrays import Floats, first
+from lpmdp._base.arrays import Floats, Ints, Sparse, first
 from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import NEGLIGIBLE, SIX_DIGITS
+from lpmdp.inference.belief import evenly
 from lpmdp.model.inputs import is_frame, is_series, per_pair
+from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, measure_named
 
 Features: TypeAlias = Mapping[str, Any] | Iterable[str] | None
+
+# These keep the time linear in the pairs, whatever the labels hold.
+_MOST_PARTS = 30  # of a label
+_MOST_COLUMNS = 400
+_CURVE_COLUMNS = 240  # the curves' part of them; the rest is for surfaces
+_CURVE_KNOTS = 40
+_SURFACE_KNOTS = 7
+_FEW_LEVELS = 12  # a surface gives each of so many names a knot of its own
 
 
 def as_features(mdp: MDP, features: Features) -> dict[str, Floats]:
@@ -40,3 +60,229 @@ def _checked(mdp: MDP, name: str, given: Any) -> Floats:
             f"{subject} is {numbers[bad]} for {mdp.space.name_pairs([bad])}; give a finite number."
         )
     return numbers
+
+
+class Part:
+    """A number for each state, action or pair. Names are numbered in the order of their listing."""
+
+    def __init__(self, name: str, numbers: Floats, index: Ints | None, is_name: bool = False):
+        self.name = name
+        self.numbers = numbers
+        self.index = index  # each pair's place in the numbers, if they do not follow the pairs
+        self.is_name = is_name
+
+    def at(self, pairs: Ints) -> Floats:
+        return self.numbers[pairs if self.index is None else self.index[pairs]]
+
+
+class Block:
+    """Columns of F, and the shapes that the prior of their coefficients may be a sum of.
+
+    A shape is a matrix Z, which stands for the covariance ZZᵀ. Its mean variance is 1.
+    """
+
+    def __init__(self, name: str, rows: Callable[[Ints], Sparse], shapes: Sequence[Floats]):
+        self.name = name
+        self.rows = rows
+        self.size = len(shapes[0])
+        self.n_shapes = len(shapes)
+        self._shapes = shapes
+
+    @cached_property
+    def covariances(self) -> Floats:
+        return np.array([z @ z.T * (self.size / np.sum(z**2)) for z in self._shapes])
+
+
+class _Axis(NamedTuple):
+    part: Part
+    knots: Floats
+
+    def hats(self, numbers: Floats) -> tuple[Ints, Floats]:
+        """The two knots around each number, and its weights on them."""
+        place = np.interp(numbers, self.knots, np.arange(len(self.knots)))
+        left = np.minimum(place.astype(np.int32), len(self.knots) - 2)
+        share = place - left
+        return np.column_stack([left, left + 1]), np.column_stack([1 - share, share])
+
+    def grades(self) -> list[Floats]:
+        """A slope, a smooth curve, and heights that are unrelated. Each has a mean of 0."""
+        free = _centred(np.eye(len(self.knots)))
+        if self.part.is_name or len(self.knots) == 2:
+            return [free] * 3
+        return [_centred(self._places), _centred(np.exp(-8 * self._distances**2)), free]
+
+    def shapes(self) -> list[Floats]:
+        """A curve's shapes. Its ends, such as an empty store or a full queue, may stand out."""
+        free = _centred(np.eye(len(self.knots)))
+        if len(self.knots) == 2:
+            return [free]
+        places = self._places
+        widths = np.sqrt(np.diff(places[:, 0]))
+        steps = _centred((places > places[:-1].T) * widths)
+        bends = _centred(np.maximum(places - places[1:-1].T, 0) * widths[1:])
+        slope = _centred(places)
+        bends -= slope @ (slope.T @ bends) / np.sum(slope**2)
+        return [slope, bends, steps, free, free[:, :1], free[:, -1:]]
+
+    @property
+    def _places(self) -> Floats:
+        places: Floats = (self.knots[:, None] - self.knots[0]) / np.ptp(self.knots)
+        return places
+
+    @property
+    def _distances(self) -> Floats:
+        return self._places - self._places.T
+
+
+def _centred(shape: Floats) -> Floats:
+    centred: Floats = shape - shape.mean(axis=0)
+    return centred
+
+
+def blocks_of(mdp: MDP, features: Mapping[str, Floats]) -> list[Block]:
+    """The constant, then curves, then as many surfaces as there is room for."""
+    space = mdp.space
+    live = space.live_pairs
+    states = _label_parts(space.state_labels, space.pair_states)
+    actions = _label_parts(space.action_labels, space.pair_actions)
+    given = [Part(name, numbers, None) for name, numbers in features.items()]
+    ending = mdp.ending + mdp.transitions @ space.terminal.astype(float)
+    parts = _distinct([*given, *actions, *states], live)
+    curves = _distinct([*parts, Part("the chance of ending", ending, None)], live)
+    arrivals = [part for part in states if np.ptp(part.numbers) > 0]
+
+    most = int(np.clip(_CURVE_COLUMNS // max(len(curves) + len(arrivals), 1), 3, _CURVE_KNOTS))
+    blocks = [
+        Block("", lambda pairs: sparse.csr_array(np.ones((len(pairs), 1))), [np.ones((1, 1))])
+    ]
+    blocks += [_curve(_axis(part, part.at(live), most)) for part in curves]
+    blocks += [_arrival(mdp, _axis(part, part.numbers, most)) for part in arrivals]
+    room = _MOST_COLUMNS - sum(block.size for block in blocks)
+    for block in _joint_blocks(parts, states, actions, live):
+        if block.size <= room:
+            blocks.append(block)
+            room -= block.size
+    return blocks
+
+
+def _joint_blocks(
+    parts: list[Part], states: list[Part], actions: list[Part], live: Ints
+) -> Iterator[Block]:
+    """Two parts at once; two of the state with one of the action; and two parts' difference."""
+    axes = {}
+    for part in parts:
+        axes[part] = _axis(part, part.at(live), _FEW_LEVELS if part.is_name else _SURFACE_KNOTS)
+    for two in combinations(axes.values(), 2):
+        yield _surface(two)
+    for action in (part for part in actions if part in axes):
+        for two in combinations((axes[part] for part in states if part in axes), 2):
+            yield _surface((axes[action], *two))
+    numbered = [part for part in parts if part.index is not None and not part.is_name]
+    wide = [part for part in numbered if len(axes[part].knots) == _SURFACE_KNOTS]
+    for one, other in combinations(wide[:4], 2):
+        every = np.arange(len(np.asarray(one.index)))
+        difference = Part(f"{one.name} - {other.name}", one.at(every) - other.at(every), None)
+        if np.ptp(difference.at(live)) > 0:
+            yield _curve(_axis(difference, difference.at(live), _CURVE_KNOTS))
+
+
+def _label_parts(labels: Labels, index: Ints) -> list[Part]:
+    """A part for each field of the labels. A field of both numbers and names makes two."""
+    if isinstance(labels.labels, range):
+        return [Part(labels.kind, np.array(labels.labels, dtype=float), index)]
+    fields: dict[str, list[Any]] = {}
+    for position, label in enumerate(labels.labels):
+        for name, value in _fields(labels.kind, label):
+            if name not in fields and len(fields) < _MOST_PARTS:
+                fields[name] = [None] * len(labels)
+            if name in fields:
+                fields[name][position] = value
+    parts = []
+    for name, values in fields.items():
+        is_number = np.array([isinstance(value, Real) and abs(value) < 1e300 for value in values])
+        if is_number.any():
+            numbers = np.array(
+                [v if real else np.nan for v, real in zip(values, is_number, strict=True)], float
+            )
+            parts.append(Part(name, np.where(is_number, numbers, np.nanmin(numbers)), index))
+        if not is_number.all():
+            order: dict[Any, int] = {}
+            names = (0 if real else value for value, real in zip(values, is_number, strict=True))
+            codes = np.array([order.setdefault(value, len(order)) for value in names], float)
+            parts.append(Part(name, codes, index, is_name=True))
+    return parts
+
+
+def _fields(name: str, label: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(label, tuple):
+        yield name, label
+        return
+    names = getattr(label, "_fields", None) or (f"{name}[{place}]" for place in range(len(label)))
+    for field, value in zip(names, label, strict=True):
+        yield from _fields(field, value)
+
+
+def _distinct(parts: list[Part], live: Ints) -> list[Part]:
+    """Those that vary by more than rounding, and repeat no earlier one."""
+    kept: dict[bytes, Part] = {}
+    for part in parts:
+        numbers = part.at(live)
+        if varies(numbers):
+            kept.setdefault(numbers.tobytes(), part)
+    return list(kept.values())
+
+
+def varies(numbers: Floats) -> bool:
+    return bool(np.ptp(numbers) > NEGLIGIBLE * np.abs(numbers).max())
+
+
+def _axis(part: Part, numbers: Floats, most: int) -> _Axis:
+    """Knots at the distinct numbers, or at some of them: evenly by rank, and two at each end."""
+    distinct = np.unique(numbers)
+    # Numbers that differ by rounding alone get one knot.
+    distinct = distinct[np.diff(distinct, prepend=-np.inf) > SIX_DIGITS * np.ptp(distinct)]
+    if len(distinct) <= most or most <= _FEW_LEVELS:
+        return _Axis(part, distinct[evenly(len(distinct), most)])
+    inner = 1 + evenly(len(distinct) - 2, most - 2)
+    return _Axis(part, distinct[[0, *inner, -1]])
+
+
+def _matrix(columns: Ints, weights: Floats, size: int) -> Sparse:
+    starts = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
+    matrix = sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(columns), size))
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _curve(axis: _Axis) -> Block:
+    def rows(pairs: Ints) -> Sparse:
+        return _matrix(*axis.hats(axis.part.at(pairs)), len(axis.knots))
+
+    return Block(axis.part.name, rows, axis.shapes())
+
+
+def _arrival(mdp: MDP, axis: _Axis) -> Block:
+    """A cost that falls due on arrival: the mean of a curve over the next states."""
+    hats = _matrix(*axis.hats(axis.part.numbers), len(axis.knots))
+    moves = mdp.transitions
+    return Block(f"next {axis.part.name}", lambda pairs: moves[pairs] @ hats, axis.shapes())
+
+
+def _surface(axes: Sequence[_Axis]) -> Block:
+    def rows(pairs: Ints) -> Sparse:
+        columns = np.zeros((len(pairs), 1), dtype=np.int32)
+        weights = np.ones((len(pairs), 1))
+        size = 1
+        for axis in axes:
+            knots, shares = axis.hats(axis.part.at(pairs))
+            size *= len(axis.knots)
+            columns = len(axis.knots) * np.repeat(columns, 2, axis=1) + np.tile(
+                knots, len(weights.T)
+            )
+            weights = np.repeat(weights, 2, axis=1) * np.tile(shares, len(weights.T))
+        return _matrix(columns, weights, size)
+
+    grades = zip(*(axis.grades() for axis in axes), strict=True)
+    shapes = [reduce(np.kron, grade) for grade in grades]
+    are_names = all(axis.part.is_name or len(axis.knots) == 2 for axis in axes)
+    return Block(" × ".join(axis.part.name for axis in axes), rows, shapes[: 1 if are_names else 3])

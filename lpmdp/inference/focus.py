@@ -8,14 +8,16 @@ import numpy as np
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.optimise import NoOptimum, exact_optimum
-from lpmdp.inference.advantages import Advantages, random_signs
+from lpmdp.exact.optimise import exact_optimum
+from lpmdp.inference.advantages import Advantages, mean_square, random_signs
 from lpmdp.inference.belief import Belief
 from lpmdp.model.mdp import MDP
+from lpmdp.projection.loops import without_gaining_loops
 
 _RIVALS = 4
 _NEW_RIVALS = 1
-_EVEN_SHARE = 0.1  # so that a pair with unlucky first samples is looked at again
+_EVEN_SHARE = 1 / 3  # so that no pair is written off: a rare refund may not have come up yet
+_CHECKING_SHARE = 1 / 3  # at most, of the rest, for pairs that may be exceptions to the pooling
 _ROUGH = 0.1  # of the least standard error: how exactly the model is solved
 _LEAST_EXPONENT = -200.0  # keeps clear of subnormal numbers, on which arithmetic is slow
 
@@ -27,11 +29,11 @@ def even_shares(mdp: MDP) -> Floats:
     return dynamics.zero_if_terminal(np.full(dynamics.n_pairs, share))
 
 
-def with_even_share(mdp: MDP, wanted: Floats) -> Floats:
-    """Shares in proportion to `wanted`, but for a tenth that is spread evenly."""
+def with_even_share(mdp: MDP, wanted: Floats, even: float = 0.1) -> Floats:
+    """Shares in proportion to `wanted`, but for the part `even`, which is spread evenly."""
     if not wanted.any():
         return even_shares(mdp)
-    shares: Floats = (1 - _EVEN_SHARE) * wanted / wanted.sum() + _EVEN_SHARE * even_shares(mdp)
+    shares: Floats = (1 - even) * wanted / wanted.sum() + even * even_shares(mdp)
     return shares
 
 
@@ -41,7 +43,8 @@ class Focus:
     A decision with advantage a, known to a standard error τ, in a state with d visits from
     `mdp.start`, has the weight w = d·exp(-a²/2τ²)/τ: the rate at which the expected regret grows
     with τ². Since τ² = K²·se², a pair's influence is h = (K²)ᵀw, and Σ h·sd²/n is least for
-    n ∝ sd·√h. `Advantages` explains K.
+    n ∝ sd·√h. `Advantages` explains K. Under a pooled belief with the covariance Σ, a sample counts
+    for every pair that it informs: K becomes KΣ/se², which is K again if nothing is pooled.
     """
 
     def __init__(self, mdp: MDP, rng: np.random.Generator):
@@ -50,19 +53,27 @@ class Focus:
         self._rng = rng
         self._rivals: deque[Floats] = deque(maxlen=_RIVALS)
 
-    def shares(self, belief: Belief, best: Estimate | None) -> Floats:
-        """`best` is the `rough_optimum`. The shares are even if it leaves nothing to go by."""
-        if best is None or not belief.sd.any():
+    def shares(self, belief: Belief, best: Estimate) -> Floats:
+        """`best` is the `rough_optimum`. The shares are even if nothing is known of the noise."""
+        if not belief.sd.any():
             return even_shares(self._mdp)
         advantages = Advantages(self._dynamics, best.choice)
         signs = random_signs(self._dynamics.n_pairs, self._rng)
-        weights = _decision_weights(
-            gaps=gaps_of(self._mdp, belief.mean, best),
-            doubts=advantages.errors(belief.sd, signs),
-            visits=self._plausible_visits(belief, best, advantages.is_sweeping),
-        )
-        wanted = belief.noise * np.sqrt(advantages.influence(weights, signs))
-        return with_even_share(self._mdp, wanted)
+        gaps = np.maximum(gaps_of(self._mdp, belief.mean, best), 0.0)
+        visits = self._plausible_visits(belief, best, advantages.is_sweeping)
+        if belief.shared is None:
+            weights = _decision_weights(gaps, advantages.errors(belief.sd, signs), visits)
+            wanted = belief.noise * np.sqrt(advantages.influence(weights, signs))
+            return with_even_share(self._mdp, wanted, _EVEN_SHARE)
+
+        draws = belief.shared.times(random_signs(len(belief.shared.root.T), self._rng))
+        weights = _decision_weights(gaps, advantages.errors(belief.own_sd, signs, draws), visits)
+        probes = advantages.transposed_times(signs * np.sqrt(weights)[:, None])
+        unit = belief.sd.max()  # so that fourth powers of the costs stay within range
+        effects = np.sqrt(mean_square(belief.covariance_times(probes) / unit**2))
+        noise = np.where(belief.noise > 0, belief.noise, np.inf)
+        wanted = (belief.tally.count + 1) * effects * (unit / noise)
+        return with_even_share(self._mdp, _with_checks(wanted, belief, gaps, visits), _EVEN_SHARE)
 
     def _plausible_visits(self, belief: Belief, best: Estimate, iterate: bool) -> Floats:
         """The visits to each pair's state, under the best policies for a few plausible costs.
@@ -72,9 +83,23 @@ class Focus:
         """
         for _ in range(_NEW_RIVALS if self._rivals else _RIVALS):
             plausible = replace(belief, mean=belief.draw(self._rng))
-            rival = rough_optimum(self._mdp, plausible, best) or best
+            rival = rough_optimum(self._mdp, plausible, best)
             self._rivals.append(visits_of(self._mdp, rival.choice, iterate))
         return self._dynamics.spread(np.mean(self._rivals, axis=0))
+
+
+def _with_checks(wanted: Floats, belief: Belief, gaps: Floats, visits: Floats) -> Floats:
+    """Add samples for the pairs that their own samples have not ruled out, in case of a bargain."""
+    assert belief.shared is not None
+    count = belief.tally.count
+    own_gaps = np.where(count > 0, np.maximum(gaps + belief.tally.mean - belief.mean, 0), 0)
+    errors = belief.noise / np.sqrt(np.maximum(count, 0.25))
+    checks = belief.noise * np.sqrt(_decision_weights(own_gaps, errors, visits))
+    if not (checks.any() and wanted.any()):
+        return wanted + checks
+    checks *= _CHECKING_SHARE * belief.shared.reliance / checks.sum()
+    mixed: Floats = (1 - checks.sum()) * wanted / wanted.sum() + checks
+    return mixed
 
 
 def _decision_weights(gaps: Floats, doubts: Floats, visits: Floats) -> Floats:
@@ -89,18 +114,12 @@ def _decision_weights(gaps: Floats, doubts: Floats, visits: Floats) -> Floats:
     return weights
 
 
-def rough_optimum(mdp: MDP, belief: Belief, like: Estimate | None = None) -> Estimate | None:
-    """The optimum, as exactly as the estimates deserve. `like` is that of a like problem.
-
-    There is none if, at discount 1, the estimates make a loop look as if it paid.
-    """
+def rough_optimum(mdp: MDP, belief: Belief, like: Estimate | None = None) -> Estimate:
+    """The optimum, as exactly as the estimates deserve. `like` is that of a like problem."""
     errors = belief.sd
     target = _ROUGH * errors[errors > 0].min() if errors.any() else 0.0
-    try:
-        guess = None if like is None else like.values
-        return exact_optimum(mdp, belief.mean, guess=guess, target=target)
-    except NoOptimum:
-        return None
+    costs = without_gaining_loops(mdp, belief.mean, errors)
+    return exact_optimum(mdp, costs, guess=None if like is None else like.values, target=target)
 
 
 def gaps_of(mdp: MDP, costs: Floats, best: Estimate) -> Floats:
@@ -118,10 +137,27 @@ def visits_of(mdp: MDP, choice: Ints, iterate: bool) -> Floats:
     return np.nan_to_num(occupancy[choice], posinf=0.0)
 
 
-def next_counts(shares: Floats, taken: Ints, samples: int) -> Ints:
-    """Share out more samples by how far each pair would fall short of its share of them all."""
-    shortfalls = np.maximum(shares * (taken.sum() + samples) - taken, 0.0)
-    return apportion(shortfalls, samples)
+def next_counts(shares: Floats, taken: Floats, samples: int, rng: np.random.Generator) -> Ints:
+    """Share out more samples by how far each pair would fall short of its share of them all.
+
+    Fractions are rounded at random, so that a few samples at a time still reach every pair.
+    """
+    shortfalls = np.cumsum(np.maximum(shares * (taken.sum() + samples) - taken, 0.0))
+    edges = np.minimum(shortfalls / shortfalls[-1] * samples + rng.random(), samples)
+    return np.diff(edges.astype(np.int64), prepend=0)
+
+
+def levelled(taken: Floats, level: int, samples: int, rng: np.random.Generator) -> Ints:
+    """At most `samples` more, which bring the pairs up to `level`: the least seen first."""
+    whole = np.minimum(taken, level).astype(np.int64)
+    reached = np.cumsum(np.cumsum(np.bincount(whole, minlength=level))[:level])
+    full = int(np.searchsorted(reached, samples, side="right"))
+    counts: Ints = np.maximum(full - whole, 0)
+    if full < level:
+        counts[
+            rng.choice(np.flatnonzero(whole <= full), samples - counts.sum(), replace=False)
+        ] += 1
+    return counts
 
 
 def apportion(shares: Floats, total: int) -> Ints:

@@ -60,8 +60,9 @@ def test_a_close_call_is_shared_out_in_proportion_to_the_noise(learner):
         return rng.normal(mdp.costs[actions], np.where(actions == 0, 3, 1))
 
     counts = run(mdp, learner, 20_000, sampler).observations.count
-    assert counts[0] / counts[1] == pytest.approx(3, rel=0.15)
-    assert counts[2:].sum() < 0.06 * counts.sum()  # their part of the even tenth
+    even = counts.sum() / 12  # each pair's part of the even third
+    assert (counts[0] - even) / (counts[1] - even) == pytest.approx(3, rel=0.15)
+    assert counts[2:] == pytest.approx(even, rel=0.05)
 
 
 def test_samples_follow_the_start():
@@ -70,7 +71,7 @@ def test_samples_follow_the_start():
             [[[1, 0]] * 2, [[0, 1]] * 2], costs=np.ones((2, 2)), discount=0.9, start=start
         )
         counts = run(apart, FocusedPSGD(), 5000, noisy(apart)).observations.count
-        assert counts.reshape(2, 2)[start].sum() > 0.9 * 5000
+        assert counts.reshape(2, 2)[start].sum() == pytest.approx(5000 * 5 / 6, rel=0.02)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-100, 0), (1e100, 0), (1, 1e6)])
@@ -103,11 +104,10 @@ def test_a_run_goes_on_from_earlier_observations(learner):
     assert learned.policy(0) == np.argmin(seen.mean)
 
 
-def test_focused_plug_in_takes_the_loops_that_psgd_refuses():
+@pytest.mark.parametrize("learner", FOCUSED)
+def test_a_model_with_loops_is_learned_at_discount_1(learner):
     cliff = lpmdp.from_gymnasium("CliffWalking-v1", discount=1)
-    with pytest.raises(ModelError, match="discount"):
-        lpmdp.learn(cliff, samples=100, rng=0)
-    learned = run(cliff, FOCUSED[1], 10_000, noisy(cliff))
+    learned = run(cliff, learner, 10_000, noisy(cliff))
     assert lpmdp.regret(cliff, learned.policy) == 0
 
 
