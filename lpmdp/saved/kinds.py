@@ -14,6 +14,7 @@ from lpmdp.exact.reachability import ReachabilitySolution
 from lpmdp.exact.solution import AverageSolution, Solution
 from lpmdp.inference.certificate import Certificate
 from lpmdp.inference.estimates import Estimates
+from lpmdp.inference.fit import Fitted
 from lpmdp.inference.improve import Improvement
 from lpmdp.learners.history import Checkpoint, History, Learned
 from lpmdp.learners.off_policy import OffPolicyResult
@@ -67,6 +68,7 @@ WHOLE = (
     declared(Estimates),
     declared(Experience, verify=_check_experience),
     declared(Failure, "failure"),
+    declared(Fitted),
     declared(History),
     declared(HorizonSolution, verify=_check_horizon),
     declared(Improvement),

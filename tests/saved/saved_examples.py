@@ -118,6 +118,7 @@ def examples():
         "experience": replace(steps, times=np.arange(len(steps), dtype=float)),
         "dated": lpmdp.read_observations(diary, ring),
         "estimates": proved.belief,
+        "fitted": lpmdp.fit(ring.without_costs(), proved.observations),
         "improvement": lpmdp.improve(log, discount=0.9, rng=0),
         "off-policy": lpmdp.evaluate_off_policy(
             ring, proved.policy, features=np.eye(3), samples=9, rng=0
