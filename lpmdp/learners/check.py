@@ -1,25 +1,30 @@
 """The contract of a learner, as checks that run."""
 
-import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 
 from lpmdp._base.errors import ModelError, collected_warnings
+from lpmdp.data.samplers import GENERATORS
 from lpmdp.exact.evaluation import regret
 from lpmdp.learners.history import Learned
 from lpmdp.learners.learn import as_learner, learn, make_task
-from lpmdp.learners.protocol import Learner
+from lpmdp.learners.protocol import Learner, is_proposer, new_trials, started
+from lpmdp.learners.task import Task
 from lpmdp.model.build import Setting, model_from_outcomes
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import MDP, Sense, with_law
 from lpmdp.model.outcomes import ENDS, CostLaw
-from lpmdp.model.policy import Policy
+from lpmdp.model.policy import Policy, as_policy
 
 # A prime, so that no fixed batch size divides it.
 _SHORT = 211
 _LONG = 30_011
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_ROUNDS = 20
+_TRIALS = 150
 
 # State, action, next state, probability and cost. Cheap "coast" leads to the costly state "worn".
 _OUTCOMES = [
@@ -43,6 +48,10 @@ def check_learner(learner: str | Learner) -> None:
     Runs with the same seed must take the same samples and give the same policies, even with another
     run between them, and runs of one learner object must not affect each other. With 30,000 samples
     it must beat the uniform policy, whether the values are costs or rewards.
+
+    A run that proposes must also serve a `Study`. It is given no budget, and its values come a
+    round late and shuffled, with some missing and some that it never asked for. If it has
+    `memory()`, a new run that starts from that must do as the old one would.
 
     Parameters
     ----------
@@ -69,6 +78,12 @@ def check_learner(learner: str | Learner) -> None:
         _attempt(learner, _model("cost"), samples=1, seed=0)
         _check_learns(learner, "cost")
         _check_learns(learner, "reward")
+        if is_proposer(started(learner, make_task(_model("cost"), _SHORT, _seeded(0)))):
+            _check_in_a_study(learner)
+
+
+def _seeded(seed: int) -> np.random.Generator:
+    return np.random.default_rng(seed)
 
 
 def _model(sense: Sense, scale: float = 1.0) -> MDP:
@@ -81,14 +96,19 @@ def _model(sense: Sense, scale: float = 1.0) -> MDP:
     return with_law(mdp, CostLaw(noise_sd=0.5))
 
 
-def _attempt(learner: Learner, mdp: MDP, samples: int, seed: int) -> Learned:
+@contextmanager
+def _blamed_on(learner: Learner, circumstances: str) -> Iterator[None]:
     try:
-        return learn(mdp, learner, samples=samples, rng=seed, progress=False)
+        yield
     except Exception as error:
         raise ModelError(
-            f"{type(learner).__name__} failed on a model of {mdp.sense}s with a budget of "
-            f"{samples:,}. {type(error).__name__}: {error}"
+            f"{type(learner).__name__} failed {circumstances}. {type(error).__name__}: {error}"
         ) from error
+
+
+def _attempt(learner: Learner, mdp: MDP, samples: int, seed: int) -> Learned:
+    with _blamed_on(learner, f"on a model of {mdp.sense}s with a budget of {samples:,}"):
+        return learn(mdp, learner, samples=samples, rng=seed, progress=False)
 
 
 def _trace(learned: Learned) -> list[bytes]:
@@ -128,9 +148,9 @@ def _check_own_generators(learner: Learner) -> None:
     """A generator with a fixed seed is repeatable, but gives every repeat the same choices."""
     draws = []
     for seed in (1, 2):
-        run = learner.start(make_task(_model("cost"), _SHORT, np.random.default_rng(seed)))
+        run = learner.start(make_task(_model("cost"), _SHORT, _seeded(seed)))
         held = [*getattr(run, "__dict__", {}).values()]
-        draws.append({part.random() for part in held if isinstance(part, _GENERATORS)})
+        draws.append({part.random() for part in held if isinstance(part, GENERATORS)})
     if draws[0] & draws[1]:
         raise ModelError(
             f"{type(learner).__name__} has a random generator that is the same whatever the seed. "
@@ -138,13 +158,57 @@ def _check_own_generators(learner: Learner) -> None:
         )
 
 
+def _is_no_better_than_chance(mdp: MDP, policy: Policy) -> bool:
+    return regret(mdp, policy) >= regret(mdp, Policy(mdp, occupancy=np.ones(len(mdp.pairs))))
+
+
 def _check_learns(learner: Learner, sense: Sense) -> None:
     mdp = _model(sense)
-    uniform = Policy(mdp, occupancy=np.ones(len(mdp.pairs)))
-    learned = _attempt(learner, mdp, _LONG, seed=0)
-    if regret(mdp, learned.policy) >= regret(mdp, uniform):
+    if _is_no_better_than_chance(mdp, _attempt(learner, mdp, _LONG, seed=0).policy):
         goal = "minimised" if sense == "cost" else "maximised"
         raise ModelError(
             f"After {_LONG:,} samples of {sense}s, {type(learner).__name__} does no better than "
             f"choosing at random. When task.sense is {sense!r}, the values must be {goal}."
         )
+
+
+def _check_in_a_study(learner: Learner) -> None:
+    name = type(learner).__name__
+    mdp = _model("cost")
+    n_pairs = mdp.space.n_pairs
+    task = make_task(mdp, None, _seeded(0))
+    chance = _seeded(1)
+    circumstances = "with no budget, and values that came late, shuffled, in part or unasked"
+    with _blamed_on(learner, circumstances):
+        run: Any = started(learner, task)
+        waiting = new_trials(run, task, _TRIALS)
+        for _ in range(_ROUNDS):
+            task._ledger.pending = np.bincount(waiting, minlength=n_pairs)
+            late, waiting = waiting, new_trials(run, task, _TRIALS)
+            task._ledger.pending = np.bincount(waiting, minlength=n_pairs)
+            came = np.append(chance.permutation(late)[5:], chance.integers(n_pairs, size=2))
+            run.update(task.draw(came))
+            policy = as_policy(mdp, run.policy())
+    if _is_no_better_than_chance(mdp, policy):
+        raise ModelError(
+            f"{name} does no better than choosing at random {circumstances}. Match each value to "
+            f"its pair by batch.pairs, not by what was proposed, and wait for no round to end."
+        )
+    if not callable(getattr(run, "memory", None)):
+        return
+
+    with _blamed_on(learner, "to start from its memory()"):
+        memory = deepcopy(run.memory())
+        later = Task(task._source, task.mdp, None, task.discount, _seeded(2), memory=memory)
+        choices = [_choices(run, task), _choices(started(learner, later), later)]
+    if choices[0] != choices[1]:
+        raise ModelError(
+            f"A run of {name} that starts from memory() goes on differently. Keep there all that "
+            f"task.observations and task.taken do not tell, and read task.memory in start()."
+        )
+
+
+def _choices(run: Any, task: Task) -> list[list[int]]:
+    task.rng.bit_generator.state = _seeded(3).bit_generator.state
+    policy = as_policy(task.mdp, run.policy())
+    return [policy.choice.tolist(), new_trials(run, task, _TRIALS).tolist()]

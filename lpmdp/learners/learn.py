@@ -182,7 +182,7 @@ def as_learner(learner: str | Learner) -> Learner:
 
 def make_task(
     problem: Any,
-    samples: int,
+    samples: int | None,
     rng: np.random.Generator,
     *,
     discount: float | None = None,
@@ -194,7 +194,7 @@ def make_task(
     constraints: tuple[Constraint, ...] = (),
     n_jobs: int | None = None,
 ) -> Task:
-    """The task of learning `problem`, which is a model or an environment."""
+    """The task of learning `problem`, a model or an environment, with a budget or none."""
     if experience is not None:
         check_experience(experience)
     if n_jobs not in (None, 1) and (env is not None or is_environment(problem)):
@@ -221,7 +221,8 @@ def make_task(
         )
     blind = problem.without_costs()
     dynamics = blind.dynamics
-    keeps_steps = env is not None or experience is not None or samples <= MOST_KEPT_STEPS
+    is_short = samples is not None and samples <= MOST_KEPT_STEPS
+    keeps_steps = env is not None or experience is not None or is_short
     known = as_features(problem, features)
     ledger = _ledger(blind, observations, experience, keeps_steps)
     live_states = np.where(dynamics.terminal, 0.0, 1.0)

@@ -107,3 +107,50 @@ def test_a_sound_proposer_of_ones_own_passes():
 def test_a_fault_of_a_proposer_is_caught_and_named(methods, message):
     with pytest.raises(lpmdp.ModelError, match=message):
         lpmdp.check_learner(proposer(**methods))
+
+
+class Impatient:
+    """A proposer that does well in `learn`, but for a fault that only a study brings out."""
+
+    def __init__(self, fault, task=None):
+        self.fault = fault
+        self.task = task
+        if task is not None:
+            self.totals = np.zeros((2, 6))
+            self.turn = 0
+            if fault == "forgets":
+                self.memory = lambda: {"totals": self.totals}
+                self.totals = task.memory.get("totals", self.totals)
+
+    def start(self, task):
+        return Impatient(self.fault, task)
+
+    def propose(self, n):
+        self.asked = (self.turn + np.arange(min(n, 1001))) % 6
+        self.turn += len(self.asked) + 1
+        return self.asked
+
+    def update(self, batch):
+        if self.fault == "waits" and len(batch) != len(self.asked):
+            self.totals[1] = [0, 1, 0, 1, 0, 1]
+            return
+        pairs = self.asked if self.fault == "trusts the order" else batch.pairs
+        np.add.at(self.totals[0], pairs, 1)
+        np.add.at(self.totals[1], pairs, batch.values * (1 if self.task.sense == "cost" else -1))
+
+    def policy(self):
+        means = self.totals[1] / np.maximum(self.totals[0], 1)
+        return lpmdp.solve(self.task.mdp.replace(costs=means)).policy
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("trusts the order", "failed with no budget, and values that came late"),
+        ("waits", "wait for no round to end"),
+        ("forgets", r"starts from memory\(\) goes on differently"),
+    ],
+)
+def test_a_proposer_that_could_not_serve_a_study_is_caught(fault, message):
+    with pytest.raises(lpmdp.ModelError, match=message):
+        lpmdp.check_learner(Impatient(fault))
