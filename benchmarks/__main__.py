@@ -20,6 +20,7 @@ SECTIONS = (
     "regret",
     "no_model",
     "logs",
+    "calibration",
     "study",
     "doubt",
 )

@@ -37,6 +37,8 @@ from .gym.reader import from_gymnasium as from_gymnasium
 from .inference.certificate import Certificate as Certificate
 from .inference.certificate import certify as certify
 from .inference.counts import estimate as estimate
+from .inference.estimates import Estimates as Estimates
+from .inference.fit import Fitted as Fitted
 from .inference.fit import fit as fit
 from .inference.improve import Improvement as Improvement
 from .inference.improve import improve as improve
@@ -75,6 +77,7 @@ from .model.space import Space as Space
 from .papers.findings import Reproduction as Reproduction
 from .papers.reproduce import reproduce as reproduce
 from .projection.polytope import FlowPolytope as FlowPolytope
+from .reports.page import report as report
 from .saved.files import load as load
 from .saved.files import save as save
 from .study.study import Study as Study

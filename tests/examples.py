@@ -6,6 +6,7 @@ import re
 import shlex
 from contextlib import redirect_stdout
 from itertools import pairwise
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -32,6 +33,7 @@ PRINTS = {
     "ask pump.study envs": r"trials +33\n",
     "tell pump.study": r"new samples +32\n[\s\S]*Pending trials \(1\)",
     "ask pump.study --trials": r"trials +20\npending +21\n",
+    "assess envs/pump_counts.xlsx": r"recommended +6[45]\.[\s\S]*today +10[34]\.",
     "reproduce": r"ring .* -[01]\.\d+",
 }
 
@@ -52,6 +54,8 @@ def run_command(command):
     for flag, file in pairwise(words):
         if flag == "--plot":
             assert plt.imread(file).std() > 0
+        elif flag == "--output" and file.endswith(".html"):
+            assert "What was assumed" in Path(file).read_text(encoding="utf-8")
         elif flag == "--output" and file.endswith((".csv", ".xlsx")):
             table = pd.read_csv(file) if file.endswith(".csv") else pd.read_excel(file)
             assert len(table)

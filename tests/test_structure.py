@@ -30,6 +30,7 @@ LAYERS = [
     "saved",
     "study",
     "plots",
+    "reports",
     "cli",
 ]
 PUBLIC_MODULES = [lpmdp, lpmdp.sa, lpmdp.envs, lpmdp.plots]

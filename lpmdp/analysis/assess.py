@@ -127,6 +127,7 @@ def assess(
     plan = race.plans[best] * (len(race.is_best) // len(race.plans[best]))
     chances = race.is_best * [policy.probabilities for policy in plan]
     information = np.reshape([partial_information(x, costs, best) for x in drawn.values()], (-1, 2))
+    information[information < race.tie] = 0.0
 
     allowance = 0.0
     if like.law.is_counted or observations is not None:
@@ -205,7 +206,7 @@ def _assumptions(source: Plausible, criterion: Criterion, is_partial: bool) -> I
     else:
         yield f"The mean {mdp.sense}s come from a log, with the doubt that its noise leaves."
     if source.parameters:
-        yield f"The parameters {', '.join(source.parameters)} follow the distributions given."
+        yield f"These parameters follow the distributions given: {', '.join(source.parameters)}."
     if mdp.discount < 1 and not criterion.average and "discount" not in source.parameters:
         yield f"Each period counts {100 * mdp.discount:.6g}% as much as the one before it."
 

@@ -34,6 +34,7 @@ from lpmdp.model.mdp import MDP, known_costs, signed
 from lpmdp.model.policy import Policy, policy_of
 
 _TRIAL = 100  # draws; twice as many if parameters split them into groups
+_CUTS = (0.02, 0.08, 0.25, 0.5, 0.75, 0.92, 0.98)  # decisions most often change in the tails
 _COMMONEST = 4  # of the trial's optima are candidates
 _STACK_TRANSITIONS = 200_000
 _STACK_BUILDS = 25  # calls of a user's function, which may be slow, so that workers can share them
@@ -253,10 +254,11 @@ def _solved(
 
 
 def _groups(parameters: Mapping[str, NDArray[Any]], trial: Ints, draws: int) -> Floats:
-    """Rows that mark all of the trial's draws, and each quarter of them by each parameter."""
+    """Rows that mark all of the trial's draws, and slices of them by each parameter."""
     groups = [trial]
     for values in parameters.values():
-        groups += np.array_split(trial[np.argsort(values[trial], kind="stable")], 4)
+        ascending = trial[np.argsort(values[trial], kind="stable")]
+        groups += np.split(ascending, np.round(np.multiply(_CUTS, len(trial))).astype(int))
     return np.array([np.bincount(group, minlength=draws) for group in groups if len(group)], float)
 
 
