@@ -11,7 +11,7 @@ import numpy as np
 from lpmdp._base.arrays import Floats, Ints, first
 from lpmdp.exact.bellman import Sweep
 from lpmdp.exact.chain import Chain
-from lpmdp.exact.ordered import Effort
+from lpmdp.exact.ordered import FEW_SWEEPS, Effort
 from lpmdp.exact.run import Run
 
 
@@ -63,8 +63,9 @@ def switch(run: Run, costs: Floats, policy: Evaluated, improved: Ints, hasty: bo
     # Another policy can fill in where this one did not, so only "iterate" is carried over.
     iterate = system.iterate or None
     if hasty and not iterate:
-        led_by_goal = not system.is_thin and run.ordered.reach < np.inf
-        effort = Effort(run.ordered.reach if led_by_goal else 0.0)
+        effort = Effort(0.0, most=FEW_SWEEPS)
+        if not system.is_thin:  # evaluating is dear, so more sweeps pay
+            effort = Effort(run.ordered.reach if run.ordered.reach < np.inf else 0.0)
         ahead = run.ordered.run(costs, policy.values, improved, effort).choice
         chain = Chain.of(run.dynamics, ahead)
         if chain.is_finite and not np.array_equal(ahead, policy.chain.pairs):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from scipy import sparse
 
-from lpmdp._base.arrays import Bools, Floats, Ints, first
+from lpmdp._base.arrays import Bools, Floats, Ints, first, spans
 from lpmdp._base.errors import ModelError, as_number, warn
 from lpmdp._base.results import along
 from lpmdp.exact.optimise import Search
@@ -126,8 +126,7 @@ def solve_reachability(
     undecided = ~never & ~surely
     if undecided.any():
         # What is left is a total cost, in which a step to a settled state pays that state's chance.
-        pairs = np.flatnonzero(graph.pairs_of(undecided))
-        rest = part_of(graph.dynamics, pairs, numbered(undecided))
+        pairs, rest = _among(graph.dynamics, undecided)
         arriving = (graph.dynamics.transitions @ values)[pairs]
         search = Search(rest, arriving if minimise else -arriving)
         found = search.run()
@@ -188,12 +187,26 @@ def _with_last_steps(mdp: MDP, wanted: Bools) -> Dynamics:
     return replace(dynamics, transitions=dynamics.transitions + steps, ending=ending)
 
 
+def _among(dynamics: Dynamics, kept: Bools) -> tuple[Ints, Dynamics]:
+    """The pairs of these states, and their model, in which to leave them is to end."""
+    states = np.flatnonzero(kept)
+    pairs = spans(dynamics.first_pair[states], dynamics.first_pair[states + 1])
+    return pairs, part_of(dynamics, pairs, numbered(kept))
+
+
 def _settle_greatest(graph: Graph, goal: Bools, failure: Bools) -> tuple[Bools, Bools, Ints]:
     """The states that cannot arrive, those that can be sure to, and the best policy in both."""
     hopeful = graph.steps_to(goal, ~failure)
+    never = hopeful.states == NEVER
+    if 2 * np.count_nonzero(never) > len(never):  # the passes that follow are quicker without them
+        pairs, rest = _among(graph.dynamics, ~never)
+        _, sure_there, choice_there = _settle_greatest(Graph(rest), goal[pairs], failure[pairs])
+        surely, choice = ~never, graph.dynamics.first_pair[:-1].copy()
+        surely[~never], choice[~never] = sure_there, pairs[choice_there]
+        return never, surely, choice
     unrisky = goal | (~graph.ends & (hopeful.pairs < NEVER))
     sure = graph.sure_steps(goal, unrisky, final=goal)
-    return hopeful.states == NEVER, sure.states < NEVER, graph.choice_towards(sure)
+    return never, sure.states < NEVER, graph.choice_towards(sure)
 
 
 def _settle_least(graph: Graph, goal: Bools, failure: Bools) -> tuple[Bools, Bools, Ints]:

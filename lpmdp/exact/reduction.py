@@ -20,7 +20,7 @@ def part_of(dynamics: Dynamics, pairs: Ints, node: Ints) -> Dynamics:
     rows = dynamics.transitions[pairs]
     ending = dynamics.ending[pairs]
     size = int(node.max()) + 1
-    columns = node.astype(np.int32).take(rows.indices)
+    columns = node.astype(np.int32, copy=False).take(rows.indices)
     outside = columns < 0
     if outside.any():
         ending = ending + rows @ (node < 0).astype(float)
@@ -37,7 +37,9 @@ def part_of(dynamics: Dynamics, pairs: Ints, node: Ints) -> Dynamics:
 
 def numbered(states: Bools) -> Ints:
     """0, 1, 2, … for the marked states, and -1 for the others."""
-    return np.where(states, np.cumsum(states) - 1, -1)
+    numbers = np.full(len(states), -1, dtype=np.int32)
+    numbers[states] = np.arange(np.count_nonzero(states), dtype=np.int32)
+    return numbers
 
 
 class Reduction:
