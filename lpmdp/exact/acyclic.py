@@ -56,7 +56,10 @@ def _back_up(
 
 
 def backward_induction(graph: Graph, costs: Floats) -> Estimate:
-    """The best total, with a bound that carries each step's rounding along. It has no discount."""
+    """The best total, with a bound that carries each step's rounding along.
+
+    There is no discount. A pair that only waits is passed over, so none may gain.
+    """
     dynamics = graph.dynamics
     rows, first_pair, _ = arrays_of(dynamics)
     choice = first_pair[:-1].copy()

@@ -58,7 +58,7 @@ def undiscounted_stages(run: Run, guess: Floats | None) -> Estimate:
     """Sweep the components in order. If any is too slow for that, evaluate policies."""
     dynamics = run.dynamics
     run.iterations += 1
-    if run.graph.is_acyclic:
+    if run.graph.is_acyclic and not (run.costs[run.graph.waits] < 0).any():
         found = backward_induction(run.graph, run.costs)
         return found if run.accepts(found.bound) else proved_optimum(run, found.choice)
     values = guess if guess is not None and np.isfinite(guess).all() else _pessimistic(run)

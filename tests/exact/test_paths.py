@@ -73,6 +73,14 @@ def test_backward_induction_is_within_its_bound(seed):
         assert found.errors[state] < 1e-13 * sizes[state]
 
 
+def test_a_gain_within_a_free_loop_is_not_taken_for_waiting():
+    rows = [[0, 1], [0, 1], [1, 0], [0, 0]]
+    costs, ending = [0, -1, 0, 0], [0, 0, 0, 1]
+    mdp = lpmdp.from_pairs(rows, [0, 0, 1, 1], [0, 1] * 2, costs=costs, ending=ending, discount=1)
+    with pytest.raises(lpmdp.ModelError, match="state 0, action 1 gains for ever"):
+        lpmdp.solve(mdp)
+
+
 @pytest.mark.parametrize("discount", [0.999, 1])
 def test_the_moving_window_saves_sweeps_and_changes_no_answer(monkeypatch, discount):
     grid = lpmdp.envs.grid_world(60, discount=discount)
