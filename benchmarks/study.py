@@ -47,7 +47,7 @@ def late_answers(seeds: int = 20) -> None:
         blackjack(5e4),
         gaussian("Garnet 40, sd 1", garnet(40, 5, 5, 0.95).build(), 2e4, 1),
         gaussian("FrozenLake 8×8, sd 0.1", uniform_start("FrozenLake8x8-v1"), 5e4, 0.1),
-        gaussian("CliffWalking, sd 10", uniform_start("CliffWalking-v1"), 2e4, 10),
+        gaussian("Queue, sd 1", lpmdp.envs.tandem_queue(), 2e4, 1),
     ]
     header("Model", "Samples", "Study", "learn", "Ratio")
     for case in cases:

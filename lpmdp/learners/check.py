@@ -194,11 +194,11 @@ def _check_in_a_study(learner: Learner) -> None:
             f"{name} does no better than choosing at random {circumstances}. Match each value to "
             f"its pair by batch.pairs, not by what was proposed, and wait for no round to end."
         )
-    if not callable(getattr(run, "memory", None)):
-        return
 
     with _blamed_on(learner, "to start from its memory()"):
-        memory = deepcopy(run.memory())
+        memory = deepcopy(run.memory()) if callable(getattr(run, "memory", None)) else None
+        if memory is None:
+            return
         later = Task(task._source, task.mdp, None, task.discount, _seeded(2), memory=memory)
         choices = [_choices(run, task), _choices(started(learner, later), later)]
     if choices[0] != choices[1]:

@@ -177,12 +177,13 @@ class Course:
 
     def snapshot(self) -> dict[str, Any] | None:
         """What a later run needs to go on from here, if this one can say what it remembers."""
-        memory = getattr(self.run, "memory", None)
-        if not callable(memory):
+        remember = getattr(self.run, "memory", None)
+        memory = remember() if callable(remember) else None
+        if memory is None:
             return None
         points = self._checkpoints
         return {
-            "memory": memory(),
+            "memory": memory,
             "tally": list(self.observations.tally),
             "seconds": self._seconds,
             "is_done": self._is_done,

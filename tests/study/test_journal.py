@@ -66,6 +66,18 @@ def test_a_study_that_is_reopened_for_each_call_does_as_one_never_closed(learner
     assert_alike(Study.open(path), steady)
 
 
+def test_a_reopened_proof_spends_its_risk_as_one_never_closed(path):
+    learner = Adaptive(0.15, noise_sd=1)
+    steady = Study(GARNET, learner, rng=0)
+    late_rounds(steady, GARNET, 12, 3000)
+    tests = steady._course.run._tests
+    assert tests.bound < steady._course.run._fit()[1].certificate.regret_bound  # on fresh samples
+    Study(GARNET, learner, rng=0, path=path)
+    kept = late_rounds(Study.open(path), GARNET, 12, 3000, reopen=lambda _: Study.open(path))
+    assert_alike(kept, steady)
+    assert Study.open(path)._course.run._tests._risk_left == tests._risk_left < 0.01
+
+
 class Turns:
     """A learner of one's own, whose state no file could hold."""
 
