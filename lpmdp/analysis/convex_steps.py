@@ -272,7 +272,10 @@ def projected_steps(problem: ConvexProblem, point: Point) -> Iterator[Point]:
         reach = float(np.linalg.norm(point.x) / np.linalg.norm(point.gradient))
         # Much farther out, the projection would lose the digits of x.
         step = reach if np.isinf(step) else min(step, reach / SIX_DIGITS)
-        direction = problem.project(point.x - step * point.gradient) - point.x
+        try:
+            direction = problem.project(point.x - step * point.gradient) - point.x
+        except ModelError:  # too far out to project, so let another method go on
+            return
         slope = -float(direction @ direction) / step
         along = partial(_along_line, point.x, direction)
         reached = _backtrack(problem, recent, along, slope, np.zeros(len(direction)))

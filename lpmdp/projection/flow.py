@@ -1,6 +1,7 @@
 """Projection onto {x ≥ 0, Ax = ξ}: Newton from the last answer, with help when it stalls."""
 
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 from scipy import sparse
@@ -82,7 +83,7 @@ class FlowProjection:
         now = self._now or self._cold_start()
         self._now = None
         x = np.empty(len(y))
-        if not self._newton(now, y, x, _SEARCHES):
+        if not self._newton(now, y, x, _PATIENCE, _SEARCHES):
             self._rescue(now, y, x)
         self._now = now
         return x
@@ -102,7 +103,11 @@ class FlowProjection:
         scale = float(inflow.mean())
         # Newton can finish once μ is small beside a typical x times the usual gap to its slack.
         handover = scale * np.sqrt(scale * path[1].mean()) / 10_000
+        if self._routes is not None:  # flow round a loop can be as large as y
+            handover = max(handover, FEASIBLE * path[1].mean() ** 2)
         searches = _SEARCHES
+        # Full steps can unsettle the states without flow, by forcing a pair of each to z = 0.
+        patiences = cycle([_PATIENCE] if inflow.all() else [0, _PATIENCE])
         step = partial(
             kernels.interior_step, self._flow, inflow, self._factor, self._space, now, path
         )
@@ -113,7 +118,8 @@ class FlowProjection:
             if mu < handover:
                 v = now.v.copy()
                 self._guess_support(now, path[0], path[1])
-                if self._newton(now, y, x, searches):
+                patience = next(patiences)
+                if self._newton(now, y, x, patience, searches + _PATIENCE - patience):
                     return
                 now.v[:] = v
                 handover = mu / 1000
@@ -130,11 +136,13 @@ class FlowProjection:
         else:
             kernels.choose_ending_support(self._routes, 1 - slack / x, now.support)
 
-    def _newton(self, now: kernels.Iterate, y: Floats, x: Floats, searches: int) -> bool:
+    def _newton(
+        self, now: kernels.Iterate, y: Floats, x: Floats, patience: int, searches: int
+    ) -> bool:
         problem = self._flow, self._first_pair, self._routes, self._ordered_inflow
         work = self._factor, self._space, now
         return interruptible(
-            lambda: kernels.newton(*problem, *work, y, x, self._tolerance, _PATIENCE, searches),
+            lambda: kernels.newton(*problem, *work, y, x, self._tolerance, patience, searches),
             self._long,
         )
 

@@ -15,7 +15,6 @@ from lpmdp.exact.chain import Chain
 from lpmdp.exact.constrained import Discounted, constrained_optimum, require_feasible
 from lpmdp.exact.optimise import NoOptimum
 from lpmdp.model.constraint import Constraint, Limits, as_limits
-from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import NEVER, Graph, is_bounded, with_terminal
 from lpmdp.model.inputs import names_pairs, per_pair
 from lpmdp.model.lp import PerState, as_weights
@@ -148,7 +147,7 @@ class Occupancies:
     has_loops : bool
         Whether at discount 1 some policy never ends.
     dynamics : Dynamics
-        The model's, but if it has loops, the states that no flow can reach are terminal.
+        The model's, but the states that no flow can reach are terminal.
     allowed : ndarray
         The pairs that risk no dead end, and those of the dead ends themselves.
     """
@@ -162,38 +161,33 @@ class Occupancies:
         few: bool = False,
     ):
         self._mdp = mdp
-        self.inflow = inflow.copy()
         self.limits = limits
-        self.dynamics = dynamics = mdp.dynamics
-        self.has_loops = not is_bounded(dynamics)
-        self.allowed = np.ones(dynamics.n_pairs, dtype=bool)
-        if self.has_loops:
-            dynamics = self._without_dead_ends()
-        self.flow = FlowProjection(
-            dynamics, self.inflow, solver, self.has_loops, few and not limits
-        )
+        self.has_loops = not is_bounded(mdp.dynamics)
+        criterion = Discounted(mdp, start=inflow)
+        self._graph = graph = Graph(criterion.dynamics)
+        is_live = graph.has(criterion.safe)
+        self.inflow = inflow * is_live
+        self.allowed = criterion.safe | graph.pairs_of(~is_live)
+        self._usable = self.allowed if self.inflow.all() else criterion.usable
+        self._is_whole = bool(self._usable.all())
+        unreached = ~graph.has(self._usable)
+        self.dynamics = dynamics = with_terminal(criterion.dynamics, unreached)
+        if not self.allowed.all():
+            dynamics = dynamics.restricted(np.flatnonzero(self.allowed))
+        # The interior-point method needs flow in every state. This is thrown away afterwards.
+        padded = np.where(unreached, self.inflow.mean(), self.inflow)
+        self.flow = FlowProjection(dynamics, padded, solver, self.has_loops, few and not limits)
         self._projection: FlowProjection | LimitedProjection = self.flow
         if limits:
             require_feasible(Discounted(mdp, start=self.inflow), limits)
-            kept = replace(limits, rows=limits.rows[:, self.allowed])
+            kept = replace(limits, rows=(limits.rows * self._usable)[:, self.allowed])
             self._projection = LimitedProjection(self.flow, kept, self.steady()[self.allowed])
 
-    def _without_dead_ends(self) -> Dynamics:
-        """Find the pairs that a flow can use, and give the dynamics of the allowed ones."""
-        criterion = Discounted(self._mdp, start=self.inflow)
-        self._graph = graph = Graph(criterion.dynamics)
-        is_live = graph.has(criterion.safe)
-        self.inflow[~is_live] = 0.0
-        self.allowed = criterion.safe | graph.pairs_of(~is_live)
-        self._usable = criterion.usable
-        self.dynamics = with_terminal(criterion.dynamics, ~graph.has(self._usable))
-        return self.dynamics.restricted(np.flatnonzero(self.allowed))
-
     def project(self, y: Floats) -> Floats:
-        if not self.has_loops:
+        if self._is_whole:
             return self._projection.project(y)
         x = np.zeros(len(y))
-        x[self.allowed] = self._projection.project(np.where(self._usable, y, 0.0)[self.allowed])
+        x[self.allowed] = self._projection.project((y * self._usable)[self.allowed])
         return x * self._usable
 
     def side_rows(self) -> tuple[Floats, Floats]:

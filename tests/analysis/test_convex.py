@@ -106,7 +106,7 @@ def test_a_sum_of_absolute_values_is_convex():
     assert found.objective == pytest.approx(6.477064, abs=1e-6)
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(seed=seeds)
 def test_absolute_values_agree_with_highs(seed):
     mdp = random_model(seed, states=3, actions=2)

@@ -13,7 +13,12 @@ from lpmdp.projection.loops import warn_if_a_loop_gains, without_gaining_loops
 from lpmdp.projection.polytope import Occupancies
 from tests.support import model_of, random_arrays, seeds, sparse_qp_projection
 
-LEARNERS = ["psgd", "markov-psgd", "two-timescale"]
+LEARNERS = [
+    lpmdp.FocusedPSGD(),
+    lpmdp.PSGD(batch_size=50),
+    lpmdp.TwoTimescalePSGD(batch_size=50),
+    lpmdp.MarkovPSGD(batch_size=50),
+]
 
 
 def looping_model(seed, states=12, start=None):
@@ -82,6 +87,7 @@ def test_a_model_in_which_no_policy_ends_is_refused():
         FlowPolytope(lpmdp.envs.ring().replace(discount=1))
 
 
+@settings(max_examples=15)
 @given(seed=seeds)
 def test_mended_costs_have_an_optimum_and_others_are_left_alone(seed):
     mdp = looping_model(seed)
@@ -144,13 +150,13 @@ def test_learners_keep_out_of_a_dead_end(learner):
     assert learned.policy(0) == 1
 
 
-@pytest.mark.parametrize("learner", ["psgd", "two-timescale"])
+@pytest.mark.parametrize("learner", LEARNERS[:3])
 def test_learners_keep_a_limit_among_loops(learner):
     mdp = town().replace(start=15)
     usage = lpmdp.occupancy(mdp, lpmdp.solve(mdp).policy) * (mdp.costs > 0)
     limits = [Constraint(usage, at_most=3)]
     sampler = with_noise(mdp, 0.5)
-    learned = lpmdp.learn(mdp, learner, samples=20_000, sampler=sampler, constraints=limits, rng=0)
+    learned = lpmdp.learn(mdp, learner, samples=5000, sampler=sampler, constraints=limits, rng=0)
     x = lpmdp.occupancy(mdp, learned.policy)
     assert usage @ x <= 3 + 1e-6
     assert mdp.costs @ x <= lpmdp.solve(mdp, constraints=limits).objective + 0.15

@@ -50,6 +50,18 @@ def test_far_points_agree_too(solver, name, size):
     )
 
 
+def test_states_that_no_flow_reaches_do_not_stall_it():
+    taxi = lpmdp.from_gymnasium("Taxi-v4")
+    lp, points = lpmdp.occupancy_lp(taxi), Occupancies(taxi, taxi.start, None)
+    reached = lpmdp.occupancy(taxi, lpmdp.Policy(taxi, occupancy=np.ones(3000))) > 0
+    rows = np.bincount(taxi.pair_states, reached) > 0
+    for y in np.random.default_rng(0).normal(-10 * lp.c, 10, (3, 3000)):
+        x = points.project(y)
+        expected = sparse_qp_projection(y[reached], lp.A_eq[rows][:, reached], taxi.start[rows])
+        assert x[reached] == pytest.approx(expected, abs=1e-6)
+        assert not x[~reached].any()
+
+
 @both_solvers
 @given(seed=seeds, size=st.sampled_from([1, 1e3, 1e8]))
 def test_it_is_feasible_idempotent_and_nearest(solver, seed, size):
