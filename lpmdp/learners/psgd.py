@@ -35,6 +35,7 @@ _GRADIENTS = ("control-variate", "importance", "running-mean")
 _ROUNDINGS = 1000  # what a projection or a running mean may have gathered
 _LEAST_NOISE = 1e-3  # as a share of the costs' spread; with none, the step would be infinite
 _FADE = 4  # with no budget, the past at step t fades by t / (t + this)
+_MOST_HASTE = 16
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,10 @@ class PSGD:
     """x ← Π(x - αₜg), where g estimates the costs from a batch of B pairs drawn from p.
 
     A `Study` takes one step for each `tell`, and may be told any pairs. There g is the mean told
-    for each pair, or its recent mean if none was, and the default step is ‖x₀‖/4√C, where C is a
-    fading sum of the squared changes in g. Costs that respond to the policy so slow the steps down,
-    and x settles where no change of action pays. ξ is then `mdp.start` by default.
+    for each pair, or its recent mean if none was, and ξ is `mdp.start` by default. The default step
+    is D/4√C, where D is the larger of ‖x₀‖ and the farthest that x has moved, and C is a fading sum
+    of the squared changes in g. It grows up to 16-fold while new costs confirm the steps. Costs
+    that respond to the policy so slow the steps down, and x settles where no change of action pays.
 
     Parameters
     ----------
@@ -275,28 +277,33 @@ class _OpenRun(Descent):
         super().__init__(task, options.weights, from_start=True)
         self._options = options
         self._sampling = _Sampling(task.mdp, options.sampling)
-        self._recent: Floats = task.memory.get("recent", mean_costs(task.observations))
-        self._gradient: Floats = task.memory.get("gradient", self._recent)
+        means = mean_costs(task.observations)
+        self._recent: Floats = task.memory.get("recent", means)
+        self._gradient: Floats = task.memory.get("gradient", means)
+        self._move: Floats = task.memory.get("move", np.zeros(len(means)))
         self._changes: float = task.memory.get("changes", 0.0)
+        self._haste: float = task.memory.get("haste", 1.0)
 
     def memory(self) -> dict[str, Any]:
-        own = {"recent": self._recent, "gradient": self._gradient, "changes": self._changes}
-        return super().memory() | own
+        arrays = {"recent": self._recent, "gradient": self._gradient, "move": self._move}
+        return super().memory() | arrays | {"changes": self._changes, "haste": self._haste}
 
     def propose(self, n: int) -> Ints:
         return self._sampling.draw(n, self._task.rng)
 
     def update(self, batch: Batch) -> None:
-        before = self._gradient
-        self._gradient = self._latest_costs(batch)
-        self.descend(self._gradient, self._step_size(before))
+        counts = np.bincount(batch.pairs, minlength=len(self.x))
+        gradient = self._latest_costs(batch, counts)
+        before = self.x
+        self.descend(gradient, self._step_size(gradient, int(np.count_nonzero(counts))))
+        self._gradient = gradient
+        self._move = self.x - before
 
-    def _latest_costs(self, batch: Batch) -> Floats:
+    def _latest_costs(self, batch: Batch, counts: Ints) -> Floats:
         observations = self._task.observations
         means = mean_costs(observations)
         if self._options.gradient == "running-mean":
             return means
-        counts = np.bincount(batch.pairs, minlength=len(means))
         totals = np.bincount(batch.pairs, signed(self._task, batch.values), len(means))
         earlier = observations.count - counts
         # Each new sample counts for several old ones, so the first days are soon forgotten.
@@ -306,15 +313,22 @@ class _OpenRun(Descent):
         latest = np.divide(totals, counts, out=self._recent.copy(), where=counts > 0)
         return self._dynamics.with_terminal_costs(latest)
 
-    def _step_size(self, before: Floats) -> float:
-        """The user's, or ‖x₀‖/4√C. Noise and the costs' response to x both add to C."""
+    def _step_size(self, gradient: Floats, pairs_told: int) -> float:
+        """The user's, or D/4√C times the haste. Noise and the costs' response both add to C."""
         if self._options.step is not None:
             return step_size(self._options.step, self.steps)
-        spread = self.cost_spread(self._gradient)
-        change = norm(self._gradient - before) if self.steps else spread
-        self._changes = self._changes * self.steps / (self.steps + _FADE) + change**2
+        change = gradient - self._gradient
+        # The haste doubles while new costs bear out most of the gain that the last step promised.
+        promised = -float(np.sum(self._gradient * self._move))
+        lost = float(np.sum(change * self._move)) * len(self._dynamics.live_pairs) / pairs_told
+        is_borne_out = promised > 0 and lost < promised / 4
+        self._haste = float(np.clip(self._haste * (2 if is_borne_out else 0.5), 1, _MOST_HASTE))
+
+        spread = self.cost_spread(gradient)
+        faded = self._changes * self.steps / (self.steps + _FADE)
+        self._changes = faded + (norm(change) if self.steps else spread) ** 2
         scale = max(np.sqrt(self._changes), _LEAST_NOISE * spread)
-        return float(self.radius / (4 * scale)) if scale else 0.0
+        return float(self._haste * self.reach / (4 * scale)) if scale else 0.0
 
 
 class _Sampling:
