@@ -103,9 +103,9 @@ def certificate_claims(costs, log):
     mdp = choice(costs.means)
     seen = lpmdp.Observations(mdp)
     seen.add(log["state"], log["action"], log["cost"], dates=log["date"])
+    policy = [int(np.argmin(seen.mean))]
 
     def certified(**stated):
-        policy = lpmdp.fit(mdp, seen).policy
         return policy, lpmdp.certify(mdp, policy, seen, **stated)
 
     return {

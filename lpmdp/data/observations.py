@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from lpmdp._base.arrays import Floats, Ints, first, read_only
 from lpmdp._base.display import html_card
-from lpmdp._base.errors import ModelError, as_finite, as_floats, warn
+from lpmdp._base.errors import ModelError, Option, as_finite, as_floats, warn
 from lpmdp.model.mdp import MDP, check_model, signed
 from lpmdp.model.space import HasSpace
 
@@ -169,7 +169,7 @@ def mean_costs(observations: Observations, unseen: float | None = None) -> Float
 def record_given(
     observations: Observations, pairs: Ints, costs: Floats, times: Floats | None = None
 ) -> None:
-    """Record a user's own samples, and warn of those that the model overrules.
+    """Record a user's own samples, unless the model would lose some.
 
     `times` are in any one unit, and NaN where they are not known.
     """
@@ -177,12 +177,20 @@ def record_given(
     dynamics = mdp.dynamics
     states = dynamics.pair_states[pairs]
     worth = 0.0 if dynamics.terminal_costs is None else dynamics.terminal_costs[states]
-    idle = np.unique(pairs[dynamics.terminal[states] & (costs != worth)])
-    if len(idle):
+    overruled = dynamics.terminal[states] & (costs != worth)
+    lost = np.unique(pairs[overruled & dynamics.over[states]])
+    if len(lost):
+        raise ModelError(
+            f"A terminal state is worth 0, so the {mdp.sense}s given for "
+            f"{mdp.space.name_pairs(lost, 3)} would be lost. Put them on the actions that lead "
+            f"there, give the state its value with ",
+            Option("terminal"),
+            ", or leave those rows out.",
+        )
+    if overruled.any():
         warn(
-            f"A terminal state is worth 0, or what terminal= says, so the {mdp.sense}s given for "
-            f"{mdp.space.name_pairs(idle, 3)} play no part. Put them on the actions that lead "
-            f"there, or build the model without {mdp.sense}s and with that state not terminal."
+            f"A terminal state is worth what the model says, so the {mdp.sense}s given for "
+            f"{mdp.space.name_pairs(np.unique(pairs[overruled]), 3)} play no part."
         )
     record(observations, pairs, costs)
     if times is None:

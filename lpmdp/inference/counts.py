@@ -6,7 +6,7 @@ import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints
 from lpmdp._base.display import figure
-from lpmdp._base.errors import ModelError, as_number, listing, warn
+from lpmdp._base.errors import ModelError, Option, as_number, listing, warn
 from lpmdp.data.experience import Experience, check_experience
 from lpmdp.model.build import Setting, model_from_outcomes
 from lpmdp.model.mdp import MDP, signed
@@ -43,7 +43,7 @@ def estimate(experience: Experience, *, discount: float) -> MDP:
     Raises
     ------
     ModelError
-        If the experience has no steps.
+        If the experience has no steps, or at discount 1 leads out of the log and never ends.
 
     Examples
     --------
@@ -67,20 +67,25 @@ def estimate(experience: Experience, *, discount: float) -> MDP:
     strays = np.flatnonzero((next_state != ENDS) & is_idle[next_state])
     worth = np.zeros(space.n_states)
     if len(strays):
-        beyond = beyond_the_log(
-            space, discount, pair, next_state, count, signed(experience, totals)
-        )
+        unknown, arrival = np.unique(next_state[strays], return_inverse=True)
+        names = listing((repr(space.state_labels[s]) for s in unknown), len(unknown), 3, ", ")
+        gap = f"The log reaches but never acts in the states {names}"
+        if discount == 1 and (next_state != ENDS).all():
+            raise ModelError(
+                f"{gap}, and no episode ends, so at discount 1 nothing says what they are worth. "
+                f"Mark the steps that end an episode in a column named ends, or give ",
+                Option("discount", 0.99),
+                " or the like.",
+            )
+        costs = signed(experience, totals)
+        beyond = beyond_the_log(space, discount, pair, next_state, count, costs)
         # A step from a pair that is little known is as telling as a second arrival.
-        telling = count[strays] + (tries[pair[strays]] < _WELL_TRIED)
-        is_chance = np.bincount(next_state[strays], telling)[next_state[strays]] == 1
-        guesses = np.where(is_chance, beyond.typical, beyond.worst)
-        worth[next_state[strays]] = signed(experience, guesses)
-        unknown = np.unique(next_state[strays])
-        names = (f"{space.state_labels[state]!r} ({figure(worth[state])})" for state in unknown)
+        is_chance = np.bincount(arrival, count[strays] + (tries[pair[strays]] < _WELL_TRIED)) == 1
+        worth[unknown] = signed(experience, np.where(is_chance, beyond.typical, beyond.worst))
         warn(
-            f"The log reaches but never acts in the states {listing(names, len(unknown), 3)}, so "
-            f"the model makes them terminal, at the cautious values in brackets. If you know "
-            f"better, give model.replace(terminal=...), or mark the steps that end an episode."
+            f"{gap}, so the model makes them terminal, at a cautious {experience.sense} of "
+            f"{', '.join(map(figure, worth[unknown[:3]]))}. If episodes end there, say so in a "
+            f"column named ends. For your own value, add a step there that pays it and ends."
         )
     setting = Setting(
         space.state_labels,

@@ -291,13 +291,13 @@ def _gaps(
         opening = float(signed(experience, np.array(log.unit * cost)))
         gaps.append(
             f"The log cannot value current practice: about {current.beyond:.0%} of its total lies "
-            f"beyond the records, in states never or hardly seen. It can value the first {steps:,} "
-            f"steps, whose {sense} is {figure(opening, 4)}. Follow the episodes for longer, or use "
-            f"a lower discount."
+            f"beyond the records, in states never or hardly seen. It can value the steps up to "
+            f"number {steps:,}, whose {sense} is {figure(opening, 4)}. Follow the episodes for "
+            f"longer, or use a lower discount."
         )
     for name, measured in named.items():
         if measured.beyond > MOST_BEYOND:
-            lacking = space.total(candidates[name]) < 1 - SIX_DIGITS
+            lacking = space.total(candidates[name] * (log.whole.tries > 0)) < 1 - SIX_DIGITS
             untried = np.flatnonzero(lacking & (log.model.visits > 0))
             states = listing((repr(space.state_labels[s]) for s in untried), len(untried), 3, ", ")
             why = f"It takes actions that were never tried in the states {states}."
@@ -358,7 +358,8 @@ def _probabilities(space: Space, decisions: Mapping[Any, Any]) -> Floats:
         actions = space.pair_actions[pairs]
         shares[pairs] = 0.0
         for action, chance in zip(row, chances, strict=True):
-            shares[pairs] += chance * (actions == space.action_labels.find(action))
+            position = NO_ACTION if action is None else space.action_labels.find(action)
+            shares[pairs] += chance * (actions == position)
     if np.isnan(shares).all():
         raise ModelError("It names none of the log's states. Use the same labels as the log.")
     return shares
@@ -379,7 +380,7 @@ def _check_log(experience: Experience, discount: float) -> None:
 
 
 def _as_policy(space: Space, shares: Floats, tries: Floats) -> Policy:
-    acts = tries > 0
-    commonest = int(np.bincount(space.pair_actions[acts], tries[acts]).argmax())
+    acts = (tries > 0) & (space.pair_actions != NO_ACTION)
+    commonest = int(np.bincount(space.pair_actions[acts], tries[acts], minlength=1).argmax())
     mixed = shares if np.count_nonzero(shares) > space.n_states else None
     return policy_of(space, space.argmin(-shares), mixed, commonest, claims=space.total(tries) > 0)

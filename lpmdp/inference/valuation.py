@@ -187,6 +187,7 @@ class FoldedLog:
         # Only steps that led to the same state are compared, as that bears on the later dates.
         moves = distinct(self._pairs, self._after, experience.space.n_states)[0]
         trend = find_trend(by_period(moves, times, costs))
+        times = times - (times.max() - trend.last)  # to the very last date, not its period's middle
         self.trend = trend.allowance(experience.sense, self.unit)
         # Dates make the totals those of the last date, so even a trend not yet seen bears on them.
         self._may_drift = trend.is_hinted or experience.times is not None

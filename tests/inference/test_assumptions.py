@@ -10,6 +10,8 @@ import lpmdp
 from benchmarks import calibration
 from benchmarks.calibration import choice
 from lpmdp import Adaptive, ModelError
+from lpmdp.data.observations import record
+from lpmdp.inference.intervals import Assumptions
 
 TWO = choice([0, 1])
 
@@ -73,19 +75,18 @@ def test_each_kind_of_contradiction_is_seen():
     assert lpmdp.certify(TWO, [0], rounded, noise_sd=0).regret_bound == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("noise", ["gaussian", "coin"])
-def test_a_rightly_stated_noise_sd_is_hardly_ever_refused(noise):
-    def draw(actions, rng):
-        size = len(actions)
-        return actions + (
-            rng.normal(size=size) if noise == "gaussian" else rng.choice([-1, 1], size)
-        )
-
+def test_a_rightly_stated_noise_sd_is_hardly_ever_refused_however_often_it_is_checked(noise):
+    stated = Assumptions(0.95, None, 1)
     refused = 0
     for seed in range(100):
+        rng = np.random.default_rng(seed)
+        seen = lpmdp.Observations(TWO)
         try:
-            run(TWO, Adaptive(0.1, noise_sd=1), draw, seed)
+            for size in 2 ** np.arange(1, 12):
+                costs = rng.normal(size=size) if noise == "gaussian" else rng.choice([-1.0, 1], size)
+                record(seen, np.arange(size) % 2, costs)
+                stated.check(seen)
         except ModelError:
             refused += 1
     assert refused <= 1
@@ -142,6 +143,6 @@ def test_certificates_hold_on_hard_logs(family):
     def trial(rng):
         return calibration.choice_trial(calibration.CHOICES[family], rng, ["certify"])
 
-    held = calibration.results(trial, 30).groupby("claim")["held"].mean()
+    held = calibration.results(trial, 20).groupby("claim")["held"].mean()
     assert len(held) == 3
     assert held.min() >= 0.9

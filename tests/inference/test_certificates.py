@@ -151,12 +151,16 @@ def test_avoiding_unseen_pairs_avoids_the_states_that_lead_only_to_them():
     assert solution.values.tolist() == [5, np.inf, np.inf]
 
 
-def test_values_observed_in_a_terminal_state_get_a_warning():
+def test_values_observed_in_a_terminal_state_are_not_lost():
     breaks = lpmdp.from_arrays([[[0.5, 0.5]], [[0, 1]]], costs=[1, 0], discount=0.9, terminal=[1])
     seen = lpmdp.Observations(breaks)
     seen.add([0, 1], [0, 0], [1, 0])
+    with pytest.raises(ModelError, match="state 1, action 0 would be lost"):
+        seen.add([0, 1], [0, 0], [1, 40])
+    assert seen.count.tolist() == [1, 1]
+    valued = lpmdp.from_arrays([[[0.5, 0.5]], [[0, 1]]], discount=0.9, terminal={1: 40})
     with pytest.warns(UserWarning, match="state 1, action 0 play no part"):
-        seen.add([1], [0], [40])
+        lpmdp.Observations(valued).add([1], [0], [38])
 
 
 def test_free_loops_at_discount_one_are_named_as_the_cause_of_no_bound():

@@ -57,6 +57,20 @@ def test_a_state_in_which_episodes_end_ends_those_that_are_cut_short_too():
     assert lpmdp.solve(model).objective == 2
 
 
+def test_at_discount_1_a_log_that_never_ends_cannot_value_a_way_out():
+    with pytest.raises(ModelError, match="'wrecked'.*discount"):
+        lpmdp.estimate(wrecking(5), discount=1)
+
+
+def test_a_log_may_hold_the_steps_that_pay_a_terminal_states_value():
+    mdp = lpmdp.envs.gambler(10)
+    best = lpmdp.solve(mdp)
+    steps = lpmdp.simulate(mdp, logs.habit(mdp, 0.5), episodes=500, steps=999, rng=0).experience
+    advice = lpmdp.improve(steps, discount=1, policies={"best": best.policy}, rng=0)
+    low, high = advice.policies.loc[0, ["low", "high"]]
+    assert best.objective - 0.2 < low < best.objective < high < best.objective + 0.2
+
+
 def test_the_count_model_keeps_its_counts():
     model = lpmdp.estimate(WEEKS, discount=0.9)
     counted = WEEKS.to_frame().groupby(["state", "action", "next_state"]).size()
@@ -73,7 +87,7 @@ def test_short_records_are_not_valued_and_the_verdict_says_what_is():
     months = np.arange(25)
     assert advice.interval == advice.current_interval == (-np.inf, np.inf)
     assert f"about {0.995**25:.0%} of its total lies beyond" in advice.verdict
-    assert f"25 steps, whose cost is {0.995**months @ (1 + 0.3 * months):.4g}" in advice.verdict
+    assert f"number 25, whose cost is {0.995**months @ (1 + 0.3 * months):.4g}" in advice.verdict
     assert "cannot be valued" in repr(advice)
     for unmet in (25, 40):
         with pytest.raises(ModelError):

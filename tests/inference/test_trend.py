@@ -47,6 +47,7 @@ def test_a_shared_rise_is_taken_out_and_gets_no_certificate(costs, at_last, nois
     assert level.mean == pytest.approx(at_last, rel=0.03 if noise else 2e-3)  # a period is 2 days
     assert level.variance.max() < seen.variance.min() * noise + 0.01
     assert "trend: they rise" in sentence
+    assert lpmdp.fit(TWO, seen).policy(0) == 1
     with pytest.raises(ModelError, match="trend: they rise"):
         lpmdp.certify(TWO, [0], seen, value_range=(0, 30))
     with pytest.raises(ModelError, match="trend"):
