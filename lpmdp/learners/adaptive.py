@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -82,6 +83,19 @@ class FreshTests:
         self._next_look = 0.0
         self.bound = np.inf
         self.proved: Policy | None = None
+        if task.memory:
+            self._risk_left, self._focused_rounds, self._is_near, self._next_look, self.bound = (
+                task.memory["tests"]
+            )
+            choice = task.memory["proved"]
+            self.proved = None if choice is None else policy_of(task.mdp, choice)
+
+    def memory(self) -> dict[str, Any] | None:
+        """What outlasts a test. During one, a study is left to repeat its steps instead."""
+        if self._test is not None or self._is_preparing:
+            return None
+        tests = (self._risk_left, self._focused_rounds, self._is_near, self._next_look, self.bound)
+        return {"tests": tests, "proved": self.proved and self.proved.choice}
 
     def next_round(self, fitted: Callable[[], Policy]) -> Ints | None:
         """The next samples towards a test, which if new is of the `fitted` policy, or None."""
@@ -240,10 +254,16 @@ class _Run:
         self._fewest_to_stop = _FEWEST_FOR_RARE_EVENTS if stated.approximate else 0
         if options.noise_sd is not None:
             self._fewest_to_go_on = self._fewest_to_stop = _FEWEST_TO_CHECK_NOISE
-        self._round = Round(np.zeros(0, dtype=np.int64))
-        self._round_ends = 0  # samples in all
+        self._round = Round(task.memory.get("round", np.zeros(0, dtype=np.int64)))
+        self._round_ends: int = task.memory.get("round_ends", 0)  # samples in all
         self._latest: tuple[Policy, Proof] | None = None
-        self._looked = self._fit()[1].certificate  # reading `certificate` never changes this
+        # Reading `certificate` never changes this.
+        self._looked: Certificate = task.memory.get("looked") or self._fit()[1].certificate
+
+    def memory(self) -> dict[str, Any] | None:
+        own = {"round": self._round._left, "round_ends": self._round_ends}
+        tests = self._tests.memory()
+        return tests and {**tests, **own, "looked": self._looked}
 
     @property
     def _samples(self) -> int:

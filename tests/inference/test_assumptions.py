@@ -84,7 +84,9 @@ def test_a_rightly_stated_noise_sd_is_hardly_ever_refused_however_often_it_is_ch
         seen = lpmdp.Observations(TWO)
         try:
             for size in 2 ** np.arange(1, 12):
-                costs = rng.normal(size=size) if noise == "gaussian" else rng.choice([-1.0, 1], size)
+                costs = (
+                    rng.normal(size=size) if noise == "gaussian" else rng.choice([-1.0, 1], size)
+                )
                 record(seen, np.arange(size) % 2, costs)
                 stated.check(seen)
         except ModelError:
