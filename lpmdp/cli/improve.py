@@ -22,6 +22,7 @@ from lpmdp.cli.report import (
 )
 
 _FACTS = ("sense", "estimate", "interval", "current", "current_interval", "confidence", "changed")
+_WORDS = ("verdict", "assumptions")
 
 
 def improve_flags(command: ArgumentParser) -> None:
@@ -64,7 +65,7 @@ def improve(options: Namespace) -> Report:
     write_output(options, changes)
 
     data = {"log": options.log, "discount": options.discount, "steps": len(steps)}
-    data |= {name: getattr(advice, name) for name in _FACTS}
+    data |= {name: getattr(advice, name) for name in _FACTS + _WORDS}
     data |= {"changes": changes, "policy": advice.policy.to_frame()}
     text = f"{steps!r}\n{advice!r}"
     return Report(data, f"{text}\n\n{printed(changes)}" if len(changes) else text)

@@ -54,6 +54,8 @@ def learn(options: Namespace) -> Report:
     learner = options.learner or default_learner(can_draw=has_model)
     learned = lpmdp.learn(world, learner, rng=options.seed, **arguments)
     facts = {"learner": learner, "samples": learned.samples}
+    if learned.change:
+        facts["change"] = learned.change
     if has_model:
         return _against_the_truth(options, world, learned, arguments["constraints"], facts)
     return _without_a_model(options, learned, facts)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _ROWS_PRINTED = 50
 _NAME_WIDTH = 15
+_SHARES = {"optimal_share": "states", "unseen_share": "the objective"}
 
 
 class Report(NamedTuple):
@@ -47,7 +48,7 @@ def add_output(command: ArgumentParser, what: str) -> None:
 
 def check_outputs(options: Namespace) -> None:
     """Refuse files that cannot be written before the work is done, and not after."""
-    from lpmdp.tables.output import check_table_name, check_writable
+    from lpmdp.tables.output import check_table_name, check_writable, of_another_kind, opening_of
 
     taken = [getattr(options, name, None) for name in ("model", "log", "study", "answers")]
     for flag in ("output", "plot"):
@@ -57,6 +58,9 @@ def check_outputs(options: Namespace) -> None:
         check_writable(path)
         if any(_same_file(path, other) for other in taken if other):
             raise ModelError(f"--{flag} would overwrite {path}, which is in use; choose another.")
+        # Workbooks, saved files and studies, none of which is an image.
+        if flag == "plot" and opening_of(path).startswith((b"PK", b"SQLite")):
+            raise of_another_kind(path)
         taken.append(path)
     if options.output is not None:
         check_table_name(options.output)
@@ -105,7 +109,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         if isinstance(fact, dict):
             shown |= {f"{title}: {_cell(measure)}": amount for measure, amount in fact.items()}
         else:
-            shown[title] = f"{fact:.1%} of states" if name == "optimal_share" else fact
+            shown[title] = f"{fact:.1%} of {_SHARES[name]}" if name in _SHARES else fact
     width = max([_NAME_WIDTH, *map(len, shown)])
     return [f"{title:{width}} {_cell(fact)}" for title, fact in shown.items()]
 

@@ -151,6 +151,14 @@ def _from_log(options: Namespace, mdp: lpmdp.MDP) -> Report:
         unseen = float(unseen)
     seen = observations_of(options, mdp, value_range)
     solution = lpmdp.fit(mdp, seen, unseen=unseen, **features_of(options))
+    facts: dict[str, Any] = {"objective": solution.objective}
+    if solution.unseen_share:
+        facts["unseen_share"] = solution.unseen_share
+    obstacle = _why_no_bound(mdp, seen, solution)
+    if obstacle:
+        data, text = _report(options, mdp, solution, facts | {"samples": int(seen.count.sum())})
+        data |= {"regret_bound": None, "no_bound": obstacle, "change": solution.change}
+        return Report(data, f"{text}\n\nThere is no bound on the regret. {obstacle}")
 
     noise = {
         "confidence": options.confidence,
@@ -162,7 +170,6 @@ def _from_log(options: Namespace, mdp: lpmdp.MDP) -> Report:
         mdp, seen, options.suggest, policy=solution.policy, **noise, **features_of(options)
     )
 
-    facts = {"objective": solution.objective}
     for name in ("samples", "regret_bound", "confidence", "approximate"):
         facts[name] = getattr(proof, name)
     data, text = _report(options, mdp, solution, facts)
@@ -172,3 +179,16 @@ def _from_log(options: Namespace, mdp: lpmdp.MDP) -> Report:
     paragraphs.append(f"Measure next:\n{printed(plan)}" if len(plan) else _PROVED)
     data |= {"assumption": proof.assumption, "suggestions": plan}
     return Report(data, "\n\n".join(paragraphs))
+
+
+def _why_no_bound(mdp: lpmdp.MDP, seen: lpmdp.Observations, solution: Any) -> str:
+    """Counted probabilities and moving costs rule out a certificate, but not the policy."""
+    from lpmdp.inference.certificate import refuse_counted
+    from lpmdp.inference.trend import doubt_from_dates
+
+    try:
+        refuse_counted(mdp)
+        doubt_from_dates(seen)
+    except ModelError as error:
+        return f"{solution.change} {error}".strip()
+    return str(solution.change)

@@ -32,6 +32,8 @@ _ROWS_FOR_THREADS = 10_000
 _BYTES_AT_ONCE = 7 * 10**8  # of parsed cells. More are read in parts, and so on one core.
 _WIDEST_LABEL = 64  # bytes, for a column that is read at a fixed width
 _BYTES_OF_AN_OBJECT = 80  # a short str, and the pointer to it
+_STAMPS = str  # the kind of a column of ISO times to the minute, which codes would not shorten
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\S+")
 _SEPARATORS = ",;\t|"
 _DECIMALS = re.compile(r"-?\d+([.,])(?:\d{1,2}|\d{4,}|\d+[eE].+)")  # 1,200 could be either
 # Text differs in few bits, and so crowds pandas' hash table. An odd factor spreads them out.
@@ -77,12 +79,13 @@ class _Body:
         return f"line {self.lines_above + reader.line_num + 1} of {self.text.file.name}"
 
     def parts(self, kinds: list[Any], decimal: str) -> Iterator["pd.DataFrame"]:
-        """The rows, a part at a time. Each column has a kind: float, object or a width."""
+        """The rows, a part at a time. Each column has a kind: float, object, stamps or a width."""
         import pandas as pd
 
         text = self.text
         row_bytes = sum(
-            _BYTES_OF_AN_OBJECT if kind is object else np.dtype(kind).itemsize for kind in kinds
+            _BYTES_OF_AN_OBJECT if kind in (object, _STAMPS) else np.dtype(kind).itemsize
+            for kind in kinds
         )
         # Before 3.1, pandas drops the last digits of a long decimal unless it is asked not to.
         is_exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
@@ -149,6 +152,8 @@ def text_table(file: Path, schema: Schema, encoding: str, decimal: str | None) -
         seen = cells[position] + (reached if role == "state" else [])
         is_plain = position in numeric and _are_plain_numbers(seen, point)
         kinds[position] = float if is_plain else _text_kind(seen)
+        if role == "step" and seen and all(map(_STAMP.fullmatch, seen)):
+            kinds[position] = _STAMPS
 
     frame, filled = _read(body, header, kinds, point)
     return Table(
@@ -187,8 +192,8 @@ def _read(body: _Body, header: Header, kinds: list[Any], point: str) -> tuple["p
             in_use.append(present.any(axis=0))
     except pd.errors.ParserError as error:
         raise body.irregular(error) from None
-    except ValueError as error:  # pandas does not say which column has more than numbers
-        misfits = [position for position, kind in enumerate(kinds) if kind is float]
+    except ValueError as error:  # pandas does not say which column belies its kind
+        misfits = [position for position, kind in enumerate(kinds) if kind in (float, _STAMPS)]
         if isinstance(error, ModelError) or not misfits:
             raise
     if misfits:
@@ -262,8 +267,13 @@ def _present(column: "pd.Series", kind: Any) -> Any:
 
 def _compact(column: "pd.Series", kind: Any) -> Any:
     """Numbers as they are, and text as codes, so that each distinct cell is held once."""
+    import pandas as pd
+
     if kind is float:
         return column.to_numpy()
+    if kind is _STAMPS:
+        stamps = pd.to_datetime(column, format="ISO8601", utc=True, cache=False)
+        return stamps.dt.tz_convert(None).to_numpy()
     return _coded(np.asarray(column, kind))
 
 
@@ -349,6 +359,8 @@ def _find_header(text: _Text, schema: Schema) -> tuple[_Body, list[str]]:
                 cells = [
                     cell for cell in cells if cell not in ("", "#")
                 ]  # NumPy's mark of a header
+            if separator == "," and ";" in line and not schema.roles_named(cells):
+                continue  # these are decimal commas
             likeness = (*schema.likeness(cells), separator != " ")
             if likeness > best:
                 best = likeness

@@ -94,9 +94,11 @@ def read_observations(
     kept = ~np.isnan(values) & (pairs != BLANK)
     report_skipped(table, ~kept, f"whose state, action or {mdp.sense} is blank or n/a")
     check_unused(table, mdp.sense)
+    del table  # whose memory the tallies can use
+    rows = slice(None) if kept.all() else kept
     observations = Observations(mdp)
-    costs = signed(mdp, values[kept])
-    record_given(observations, pairs[kept], costs, None if times is None else times[kept])
+    costs = signed(mdp, values[rows])
+    record_given(observations, pairs[rows], costs, None if times is None else times[rows])
     return observations
 
 

@@ -80,8 +80,16 @@ def _frame_table(frame: Any, schema: Schema, decimal: str | None) -> Table:
     if not is_frame(frame):
         raise ModelError(f"Expected a path or a pandas DataFrame, not {type(frame).__name__}.")
     row_names = frame.index
-    levels = [name for name in row_names.names if name is not None and name not in frame.columns]
-    with_roles = [name for name in levels if schema.roles_named([str(name)])]
+    is_log = "step" in schema.optional
+    if is_log and row_names.dtype.kind == "M" and row_names.name is None:
+        frame = frame.rename_axis("date")
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    with_roles = [
+        name
+        for name in levels
+        if schema.roles_named([str(name)])
+        or (is_log and _may_matter(frame.index.get_level_values(name)))
+    ]
     if with_roles:
         frame = frame.reset_index(with_roles)
     elif row_names.nlevels == 1 and len(frame) == frame.shape[1] and row_names.isin(frame).all():
@@ -105,3 +113,8 @@ def _frame_table(frame: Any, schema: Schema, decimal: str | None) -> Table:
         decimal=decimal,
         point_is_decimal=True,
     )
+
+
+def _may_matter(level: "pd.Index") -> bool:
+    """Whether a level of a log's index does more than name the rows: dates, or several units."""
+    return bool(level.dtype.kind == "M" or not level.is_unique)

@@ -120,6 +120,7 @@ def read_experience(
     if "action" not in table:
         unused.refuse_missed_actions(table)
 
+    cut_short, resets = (None if given is None else bool(given) for given in (cut_short, resets))
     clock, calendar = clocks_of(table, dayfirst)
     rows = _rows(table, sense, clock, calendar, sort, ordered, skip_missing)
     if ordered:
@@ -200,7 +201,9 @@ def _refuse_missed_roles(rows: Rows, dayfirst: bool | None) -> None:
     if not table.unused:
         return
     is_given = "next_state" in table
-    unused.refuse_missed_endings(table, rows.is_last, rows.goes_on)
+    unused.refuse_missed_endings(table, rows.states, rows.is_last, rows.goes_on)
+    if not is_given:
+        unused.refuse_missed_next_states(table, rows.states, rows.state, rows.goes_on)
     if "episode" not in table:
         joins = rows.after == np.roll(rows.state, -1) if is_given else None
         unused.refuse_missed_episodes(table, rows.state, rows.pair, rows.goes_on, joins)
@@ -234,7 +237,7 @@ def _as_separate_steps(rows: Rows, cut_short: bool | None, skip_missing: bool) -
     """Each step is an episode of its own, and none of the rows closes one."""
     table = rows.table
     unused.refuse_repeats(table)
-    unused.refuse_missed_endings(table, rows.is_last, rows.goes_on)
+    unused.refuse_missed_endings(table, rows.states, rows.is_last, rows.goes_on)
     if not skip_missing:
         refuse_blank(table, "action", (rows.action == BLANK) & ~_at_rest(rows), *SKIPPING)
     if _may_hide_limits(table):

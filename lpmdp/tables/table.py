@@ -227,7 +227,7 @@ class Schema:
         positions = list(map(str, range(len(cells))))
         if roles_named > 1 or (not self.given and key_of(cells[0]) in _CORNERS):
             return None
-        if list(cells) == positions and len(cells) > 1:  # as pandas heads an array's columns
+        if list(cells) == positions and len(cells) > 2:  # as pandas heads an array's columns
             if len(cells) > 3 or not numbered:
                 return None
             raise ModelError(

@@ -27,6 +27,7 @@ _NAMES = {  # each with its number, and the length of its cycle
 _COUNT = re.compile(r"[-+\d]\d*[.,]?\d*([eE][-+]?\d+)?")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?", re.IGNORECASE)
 _DAY_AND_MONTH = re.compile(r"(?:[^\W\d]+,? )?(\d\d?)[-./ ]+(\d\d?)[-./ ]+(\d{4}|\d\d)\b")
+_NO_YEAR = re.compile(r"\d\d?[-/]\d\d?|\d\d?[- ][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?")
 _CELLS_JUDGED = 500
 _ROUND_THE_CLOCK = 24
 _SERIAL_OF_1970 = 25_569  # as spreadsheets number the days
@@ -62,6 +63,8 @@ def clocks_of(table: Table, dayfirst: bool | None) -> tuple[Clock | None, Clock 
 
     They differ where each episode counts its own steps. Columns such as year and month add up.
     """
+    if dayfirst not in (None, True, False):
+        raise ModelError(f"dayfirst is {dayfirst!r}; give True or False.")
     if "step" not in table:
         return None, None
     header = table.header
@@ -156,8 +159,11 @@ def clock_of(table: Table, role: str, dayfirst: bool | None) -> Clock:
         if all(found):
             return Clock(name, by_row([float(each[1]) for each in found if each]), "count")
 
+    cycle = 0
+    if _NO_YEAR.fullmatch(texts[0]):  # lend it a leap year
+        texts, cycle = [f"{text} 2000" for text in texts], 366
     readings = {way: by_row(days) for way, days in _readings(texts, dayfirst).items()}
-    return Clock(name, _settled(table, role, readings), "date")
+    return Clock(name, _settled(table, role, readings), "count" if cycle else "date", cycle)
 
 
 def _counts(name: str, numbers: Floats) -> Clock:
@@ -216,6 +222,9 @@ def _dates(texts: list[str], dayfirst: bool) -> Floats:
 
     if re.fullmatch(r"\d{4}-?W\d\d", texts[0]):
         return _parsed([f"{text.replace('-', '')}1" for text in texts], "%GW%V%u")
+    if re.match(r"Q\d.\d{4}|\d{4}(.Q|[年년])", texts[0]):  # respelt as pandas knows them
+        texts = [re.sub(r"(Q\d).(\d{4})|(\d{4}).(Q\d)", r"\2\1\3\4", text) for text in texts]
+        texts = [re.sub(r"[年月日년월일] ?", "-", text).rstrip("-") for text in texts]
     if re.fullmatch(r"[A-Za-z]{3}-\d\d", texts[0]):
         # Excel shows January 2024 as Jan-24. Many such numbers to a month would be days.
         is_monthly = len({text[:3] for text in texts}) >= len({text[4:] for text in texts})

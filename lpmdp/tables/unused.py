@@ -1,14 +1,16 @@
 """The columns that were given no role. One that may hold an unfilled role is refused."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Ints, first
 from lpmdp._base.errors import ModelError, Option
-from lpmdp.tables.cells import as_flag, distinct_cells
+from lpmdp.model.labels import Labels
+from lpmdp.tables.cells import BLANK, as_flag, distinct_cells
+from lpmdp.tables.labels import matching
 from lpmdp.tables.table import Header, Table
 from lpmdp.tables.times import clock_of, look_like_dates, names_a_time
 
@@ -21,9 +23,14 @@ _WORDS = {
     "seed rollout serial sheet ep traj",
     "ends": "end ended ending done terminal terminated term final finished over dead died death "
     "absorbing absorbed exit exited stop stopped last",
-    "truncated": "truncated trunc timeout limit cut censored reset first start",
+    "truncated": "truncated trunc timeout limit cut censored reset",
+    "start": "first start begin new",
+    "next_state": "next to after new result resulting successor following destination",
     "count": "count n frequency freq weight repeat repetition occurrence sample times",
 }
+_STOPS = re.compile(
+    "terminated|terminal|done|ended|died|dead|death|censored|truncated", re.IGNORECASE
+)
 _MOSTLY = 0.8
 
 
@@ -50,9 +57,17 @@ def may_hold_a_role(header: Header, position: int) -> bool:
     name = header.names[position]
     if names_a_time(name):
         return True
-    if says(name, "note") or {"episode", "step", "ends", "truncated"} <= {*header.roles.values()}:
-        return False
+    roles = set(header.roles.values())
     cells = header.sample_of(position)
+    are_plain = all(
+        isinstance(row[position], Hashable) for row in header.sample if len(row) > position
+    )
+    if says(name, "note") or not are_plain:
+        return False
+    if says(name, "next_state") or any(map(_STOPS.fullmatch, cells)):
+        return True
+    if "episode" in roles and roles & {"step", "next_state"}:  # only how episodes stop is open
+        return None not in map(as_flag, cells)
     if all(re.fullmatch(r"-?\d+([.,]0*(e\+\d+)?)?", cell) for cell in cells):
         return True
     repeats = len(set(cells)) < len(cells)
@@ -91,26 +106,55 @@ def refuse_named_endings(table: Table) -> None:
     for position, name in table.unused_columns().items():
         flags = set(map(as_flag, table.header.sample_of(position)))
         if says(name, "ends") and None not in flags:
-            raise _suspected(name, "may mark the outcomes that end an episode", "ends")
+            raise _suspected(
+                name, "may mark the outcomes that end an episode", *_mapping(name, "ends")
+            )
 
 
-def refuse_missed_endings(table: Table, is_last: Bools, goes_on: Bools) -> None:
-    """Refuse flags that may say how episodes stop: by their name, or by being on last rows only."""
-    starts = np.append(True, ~goes_on[:-1])
+def refuse_missed_endings(table: Table, states: Labels, is_last: Bools, goes_on: Bools) -> None:
+    """Refuse what may say how episodes stop: by its name, its words, or being on last rows only."""
     for role, name, top in _spare_columns(table):
-        if None in map(as_flag, top):
+        are_flags = None not in map(as_flag, top)
+        if not are_flags and ("ends" in table or not any(map(_STOPS.fullmatch, top))):
             continue
         codes, cells = distinct_cells(table, role)
-        marked = np.array([*(as_flag(cell) is True for cell in cells), False])[codes]
-        is_at_ends = "episode" in table and not (is_last.all() or (marked & ~is_last).any())
-        if "ends" not in table and marked.any() and (says(name, "ends") or is_at_ends):
-            meaning = "truncated" if says(name, "truncated") else "ends"
-        elif "truncated" not in table and says(name, "truncated") and (marked & ~starts).any():
-            meaning = "truncated"
-        else:
+        is_true = as_flag if are_flags else lambda cell: _STOPS.fullmatch(str(cell).strip())
+        marks = [bool(is_true(cell)) and (are_flags or states.find(cell) is None) for cell in cells]
+        marked = np.array([*marks, False])[codes]
+        if not marked.any():
             continue
-        place = table.where(int(marked.argmax()))
-        raise _suspected(name, f"is true on {place}, and may mark where episodes stop", meaning)
+        sign = f"may mark where episodes stop, as on {table.where(int(marked.argmax()))}"
+        if not are_flags:
+            raise _suspected(name, sign, "add a column `ends`, of true and false")
+        if says(name, "start") and (marked[1:] & goes_on[:-1]).any():
+            raise _suspected(
+                name, "may mark where episodes begin", "number them in a column `episode`"
+            )
+        speaks = says(name, "ends"), says(name, "truncated")
+        is_at_ends = "episode" in table and not (is_last.all() or (marked & ~is_last).any())
+        if "ends" not in table and (speaks[0] or is_at_ends) and not speaks[1]:
+            raise _suspected(name, sign, *_mapping(name, "ends"))
+        if (
+            "truncated" not in table
+            and any(speaks)
+            and (marked & (goes_on | ("ends" not in table))).any()
+        ):
+            raise _suspected(name, sign, *_mapping(name, "truncated"))
+
+
+def refuse_missed_next_states(table: Table, states: Labels, state: Ints, goes_on: Bools) -> None:
+    """Refuse a column of states whose name looks ahead, where the following rows differ from it."""
+    for role, name, _ in _spare_columns(table):
+        if says(name, "next_state"):
+            codes, cells = distinct_cells(table, role)
+            found = [BLANK if at is None else at for at in matching(states, cells)]
+            after = np.array([*found, BLANK])[codes]
+            row = first(goes_on & (after != np.roll(state, -1)) & (codes != BLANK))
+            if row is not None and np.mean(after != BLANK) > 0.5:
+                sign = (
+                    f"may give the next state, and on {table.where(row)} it is not the next row's"
+                )
+                raise _suspected(name, sign, *_mapping(name, "next_state"))
 
 
 def refuse_missed_order(table: Table, goes_on: Bools, dayfirst: bool | None) -> None:
@@ -129,7 +173,7 @@ def refuse_missed_order(table: Table, goes_on: Bools, dayfirst: bool | None) -> 
         is_count = len(waits) > 1 and (waits > 0).all() and (waits == waits.min()).mean() > _MOSTLY
         if is_dated or is_count:
             sign = f"goes backwards on {table.where(row + 1)}, and may give the order of the rows"
-            raise _suspected(name, sign, "step")
+            raise _suspected(name, sign, *_mapping(name, "step", sort=True))
 
 
 def _counts_down(name: str | int) -> bool:
@@ -166,7 +210,7 @@ def refuse_missed_episodes(
         if is_suspect:
             row = int(crossings.argmax())
             sign = f"changes on {table.where(row + 1)}, and may tell several units apart"
-            raise _suspected(name, sign, "episode", mixed=not in_blocks)
+            raise _suspected(name, sign, *_mapping(name, "episode", sort=not in_blocks))
 
 
 def _take_turns(unit: Ints) -> bool:
@@ -201,13 +245,14 @@ def _spare_columns(table: Table) -> Iterator[tuple[str, str | int, list[str]]]:
             yield header.roles[position], name, header.sample_of(position)
 
 
-def _suspected(name: str | int, sign: str, role: str, mixed: bool = False) -> ModelError:
+def _suspected(name: str | int, sign: str, *mend: object) -> ModelError:
     return ModelError(
-        f"The column {name!r} has no role, but {sign}. If so, pass ",
-        Option("columns", {name: role}),
-        *((" and ", Option("sort", True)) if mixed or role == "step" else ()),
-        *_or_set_aside(name),
+        f"The column {name!r} has no role, but {sign}. If so, ", *mend, *_or_set_aside(name)
     )
+
+
+def _mapping(name: str | int, role: str, sort: bool = False) -> tuple[object, ...]:
+    return "pass ", Option("columns", {name: role}), *((" and ", Option("sort", True)) * sort)
 
 
 def _or_set_aside(name: str | int) -> tuple[object, ...]:

@@ -77,6 +77,8 @@ def _with_states(table: Table) -> Table:
     """A bare square of numbers, or one for each action, has its rows in its columns' order."""
     header = table.header
     names = [header.names[position] for position in table.unused]
+    if len(table) == 3 and [header.sample_of(p)[:1] for p in table.unused] == [["0"], ["1"]]:
+        table = table.take([1, 2])  # that row of probabilities was pandas' header after all
     _, action = actions_of(table)
     if (np.bincount(action + 1)[1:] != len(names)).any():
         raise ModelError(

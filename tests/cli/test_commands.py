@@ -238,6 +238,59 @@ def test_improve_asks_whether_episodes_end(facts, run, write):
     assert facts(*command, "--cut-short")["current"] == pytest.approx(40 / 9)
 
 
+def test_the_flags_that_settle_a_log(facts, run, write):
+    rows = ["01/02/2024,0,low,x,1,1,high", "02/01/2024,0,low,x,1,1,high", "3/3/24,1,high,x,0,0,low"]
+    log = write("\n".join(["date,age,wear,action,cost,next_age,next_wear", *rows * 40]))
+    command = ["improve", log, "--discount", 0.9, "--column", "age=state", "--column", "wear=state"]
+    assert "--dayfirst or --no-dayfirst" in run(*command)[2]
+    assert "--no-ordered" in run(*command, "--ignore", "date")[2]
+    found = facts(*command, "--dayfirst", "--no-ordered")
+    assert found["current"] == pytest.approx((2 + 0.9) / 3 / 0.19)
+    assert [row["wear"] for row in found["policy"]] == ["low", "high"]
+
+
+def test_a_sheet_of_counts_for_each_action(facts, run, tmp_path):
+    sheets = {"run": [["good", 0, 9, 1], ["worn", 4, 0, 5]], "fix": [["worn", 9, 3, 0]]}
+    with pd.ExcelWriter(path := tmp_path / "mine.xlsx") as book:
+        for name, rows in sheets.items():
+            frame = pd.DataFrame(rows, columns=["state", "cost", "good", "worn"])
+            frame.to_excel(book, sheet_name=name, index=False)
+    command = ["solve", path, "--discount", 0.9, "--counted", "--start", "good"]
+    assert "pass --sheet run --sheet fix." in run(*command)[2]
+    assert facts(*command, "--sheet", "run", "--sheet", "fix")["objective"] == pytest.approx(
+        7.431193
+    )
+
+    before = path.read_bytes()
+    status, _, err = run("solve", "ring", "--output", path)
+    assert (status, path.read_bytes()) == (2, before)
+    assert "sheets would be lost" in err
+
+
+def test_a_feature_prices_what_the_log_never_saw(facts, run, write):
+    rows = "".join(f"a,{km},a,1,{km}\n" for km in range(1, 13))
+    model = write(f"state,action,next_state,probability,km\n{rows}")
+    seen = "".join(f"a,{km},{3 * km + noise}\n" for km in range(3, 13) for noise in (-0.1, 0.1))
+    log = write(f"state,action,cost\n{seen}", "log.csv")
+    command = ["solve", model, "--discount", 0, "--log", log]
+    assert "--feature" in run(*command)[2]
+    found = json.loads(run(*command, "--feature", "km", "--json")[1])
+    assert (found["policy"][0]["action"], found["unseen_share"]) == (1, 1)
+    assert found["objective"] == pytest.approx(3, abs=1)
+
+
+def test_counts_and_trends_leave_a_policy_with_no_bound(facts, write):
+    rows = "".join(
+        f"{day},a,{'xy'[day % 2]},{day / 10 + day % 2 + day % 3}\n" for day in range(300)
+    )
+    log = write(f"day,state,action,cost\n{rows}", "log.csv")
+    for weight, reason in (("count", "counted"), ("probability", "trend")):
+        model = write(f"state,action,next_state,{weight}\na,x,a,1\na,y,a,1\n")
+        found = facts("solve", model, "--discount", 0, "--log", log)
+        assert (found["policy"][0]["action"], found["regret_bound"]) == ("x", None)
+        assert reason in found["no_bound"]
+
+
 class Lever(gymnasium.Env):
     """It has no table, and its second action pays."""
 

@@ -115,6 +115,7 @@ def test_names_notes_and_measurements_are_passed_over():
         "downtime": 8 * log["action"],
         "holiday": rng.random(200) < 0.1,
         "id": range(200),
+        "info": [{}] * 200,
         "weeks left": range(200, 0, -1),
     }
     plain = lpmdp.read_experience(log).to_frame()
@@ -148,6 +149,8 @@ FALLING = {
         "2024/02/01 2024/01/31 2024/01/30",
         "20240201 20240131 20240130",
         "45323 45322 45321",
+        "2024年2月1日 2024年1月31日 2024年1月30日",
+        "2024-03-31T03:00+02:00 2024-03-31T01:00+01:00 2024-03-30T23:00Z",
         "2024-03-02 1/3/2024 29/02/2024",
         "01/03/2024 01/02/2024 01/01/2024",
         "18/03/2024 15/03/2024 14/03/2024",  # a Monday, a Friday and a Thursday
@@ -160,7 +163,7 @@ FALLING = {
         "202501 202412 202411",
     ],
     "week": ["W10 W9 W8", "2025-W01 2024-W52 2024-W51"],
-    "period": ["2025Q1 2024Q4 2024Q3"],
+    "period": ["2025Q1 2024Q4 2024Q3", "Q1_2025 Q4_2024 Q3_2024"],
     "year,month": ["2025,1 2024,12 2024,11", "2025,Jan 2024,Dec 2024,Nov"],
     "year,week": ["2025,1 2024,52 2024,51"],
     "day,month,year": ["1,3,2023 28,2,2023 27,2,2023"],
@@ -189,6 +192,7 @@ def test_times_in_any_spelling_give_the_order(read, name, times):
     [
         ("inspected", "15/03/2024 14/03/2024 13/03/2024", "'inspected': 'step'"),
         ("cycle", "3 2 1", "'cycle': 'step'"),
+        ("date", "15/03 14/03 13/03", "line 3 .*backwards"),
         ("day", "Wed Tue Mon", "line 3 .*backwards"),
         ("period", "late middle early", "line 2 .*'period': None"),
         ("date", "13/03/2024 03/14/2024 15/03/2024", "line 3 .*like the others"),
@@ -200,7 +204,15 @@ def test_an_order_that_is_in_doubt(read, name, times, message):
         read(newest_first(name, times))
 
 
-@pytest.mark.parametrize(("name", "times"), [("day", "Fri Mon Tue"), ("time", "23:00 00:00 01:00")])
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [
+        ("day", "Fri Mon Tue"),
+        ("date", "30/12 31/12 01/01"),
+        ("date", "31_Mar 1_Apr 2_Apr"),
+        ("time", "23:00 00:00 01:00"),
+    ],
+)
 def test_times_that_come_round_again(read, name, times):
     assert read(newest_first(name, times)).values.tolist() == [9, 2]
 
@@ -388,8 +400,32 @@ def test_a_bare_square_is_a_chain(write, top):
     chain = lpmdp.read_csv(write(f"{top}0.9,0.1\n0.5,0.5\n"), discount=0.9)
     assert chain.transitions.toarray().tolist() == [[0.9, 0.1], [0.5, 0.5]]
     assert chain.states == (("dry", "wet") if "dry" in top else (0, 1))
-    with pytest.raises(ModelError, match="3 rows and 2 columns .*square"):
+    with pytest.raises(ModelError, match="rows and 2 columns .*square"):
         lpmdp.read_csv(write(f"{top}0.9,0.1\n0.5,0.5\n1,0\n"), discount=0.9)
+
+
+@pytest.mark.parametrize("text", ["0,1\n0.5,0.5", "0,0;1,0\n0,5;0,5", "0 1\n0.5 0.5"])
+def test_a_bare_square_that_starts_like_a_header(write, text):
+    chain = lpmdp.read_csv(write(text), discount=0.9)
+    assert chain.transitions.toarray().tolist() == [[0, 1], [0.5, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "message"),
+    [
+        ("episode_starts", [1, 0, 1, 0], "where episodes begin"),
+        ("is_last", [0, 1, 0, 1], "'is_last': 'ends'"),
+        ("status", ["ok", "Died", "ok", "ok"], "row 1. If so, add a column `ends`"),
+        ("result", [*"bbba"], "row 1 .*'result': 'next_state'"),
+        ("machine", ["A", None, "B", None], "'machine': 'episode'"),
+        ("seen", pd.to_datetime([4, 3, 2, 1], unit="D"), "'seen': 'step'"),
+    ],
+)
+def test_other_columns_that_would_change_the_steps(name, cells, message):
+    log = pd.DataFrame({"state": [*"abab"], "action": "x", "cost": 1, name: cells})
+    for frame in (log, log.set_index(name)):
+        with pytest.raises(ModelError, match=message if frame is log else name):
+            lpmdp.read_experience(frame)
 
 
 def test_numbers_that_could_be_a_header(read):
