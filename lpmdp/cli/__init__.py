@@ -23,6 +23,7 @@ _COMMANDS = {  # each with its file and its purpose
     "learn": ("learn", "learn from sampled costs, or in a live environment"),
     "compare": ("learn", "race several learners"),
     "improve": ("improve", "recommend a policy from a log of steps, with no model"),
+    "assess": ("assess", "set policies side by side, with the doubt that counts and a log leave"),
     "ask": ("study", "write a sheet of trials for a study"),
     "tell": ("study", "give a study the values of its trials"),
     "reproduce": ("learn", "run the papers' experiments"),

@@ -31,7 +31,7 @@ def improve_flags(command: ArgumentParser) -> None:
     add("--discount", type=float, required=True, help="from 0 to 1")
     add("--confidence", type=float, default=0.95, help="default: 0.95")
     add_seed(command)
-    add_output(command, "the recommended changes")
+    add_output(command, "the recommended changes", page=True)
     reading = add_reading(command)
     add_dayfirst(reading)
     add = reading.add_argument
@@ -62,7 +62,7 @@ def improve(options: Namespace) -> Report:
         steps, discount=options.discount, confidence=options.confidence, rng=options.seed
     )
     changes = advice.to_frame()
-    write_output(options, changes)
+    write_output(options, changes, advice)
 
     data = {"log": options.log, "discount": options.discount, "steps": len(steps)}
     data |= {name: getattr(advice, name) for name in _FACTS + _WORDS}

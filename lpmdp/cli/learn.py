@@ -42,7 +42,7 @@ def learn_flags(command: ArgumentParser) -> None:
     _add_samples(command)
     add_features(command)
     command.add_argument("--learner", help="default: focused-psgd, or model-based with no table")
-    add_output(command, "the policy")
+    add_output(command, "the policy", page=True)
 
 
 def learn(options: Namespace) -> Report:
@@ -87,7 +87,8 @@ def _against_the_truth(
     for name in measures_of(options):
         amounts = lpmdp.evaluate(mdp, policy, measure=name)
         facts.setdefault("usage", {})[name] = from_start(mdp, amounts)
-    return policy_report(options, mdp, facts, policy.to_frame(), board_text(mdp, policy, wrong))
+    board = board_text(mdp, policy, wrong)
+    return policy_report(options, mdp, facts, policy.to_frame(), board, learned)
 
 
 def _without_a_model(options: Namespace, learned: lpmdp.Learned, facts: dict[str, Any]) -> Report:
@@ -102,7 +103,7 @@ def _without_a_model(options: Namespace, learned: lpmdp.Learned, facts: dict[str
             facts["recent_return"] = float(totals[-_LAST_EPISODES:].mean())
 
     table = learned.to_frame()
-    write_output(options, table)
+    write_output(options, table, learned)
     lines = [f"{options.model}, learned with no model", *fact_lines(facts), "", printed(table)]
     return Report({"model": options.model, **facts, "policy": table}, "\n".join(lines))
 

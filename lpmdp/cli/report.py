@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import lpmdp
 from lpmdp._base.display import figure
 from lpmdp._base.errors import ModelError
 
@@ -42,8 +43,11 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def add_output(command: ArgumentParser, what: str) -> None:
-    command.add_argument("--output", metavar="FILE", help=f"write {what} as .csv or .xlsx")
+def add_output(command: ArgumentParser, what: str, page: bool = False) -> None:
+    """With `page`, the command also has a result that `lpmdp.report` takes."""
+    purpose = f"write {what} as .csv or .xlsx{', or a report as .html' * page}"
+    command.add_argument("--output", metavar="FILE", help=purpose)
+    command.set_defaults(has_page=page)
 
 
 def check_outputs(options: Namespace) -> None:
@@ -51,6 +55,7 @@ def check_outputs(options: Namespace) -> None:
     from lpmdp.tables.output import check_table_name, check_writable, of_another_kind, opening_of
 
     taken = [getattr(options, name, None) for name in ("model", "log", "study", "answers")]
+    taken += [file for _, file in getattr(options, "policy", [])]
     for flag in ("output", "plot"):
         path = getattr(options, flag, None)
         if path is None:
@@ -62,8 +67,17 @@ def check_outputs(options: Namespace) -> None:
         if flag == "plot" and opening_of(path).startswith((b"PK", b"SQLite")):
             raise of_another_kind(path)
         taken.append(path)
-    if options.output is not None:
+    if _wants_page(options):
+        from lpmdp.reports.page import check_report_name
+
+        check_report_name(options.output)
+    elif options.output is not None:
         check_table_name(options.output)
+
+
+def _wants_page(options: Namespace) -> bool:
+    is_html = Path(options.output or "").suffix.lower() in (".html", ".htm")
+    return is_html and getattr(options, "has_page", False)
 
 
 def _same_file(one: str, other: str) -> bool:
@@ -71,10 +85,12 @@ def _same_file(one: str, other: str) -> bool:
     return paths[0].samefile(paths[1]) if all(map(Path.exists, paths)) else paths[0] == paths[1]
 
 
-def write_output(options: Namespace, table: pd.DataFrame) -> None:
+def write_output(options: Namespace, table: pd.DataFrame, result: object = None) -> None:
     from lpmdp.tables.output import write_table
 
-    if options.output is not None:
+    if _wants_page(options):
+        lpmdp.report(options.output, result)
+    elif options.output is not None:
         write_table(table, options.output)
 
 
@@ -84,12 +100,13 @@ def policy_report(
     facts: dict[str, Any],
     table: pd.DataFrame,
     board: str | None = None,
+    result: object = None,
 ) -> Report:
-    """The model, the facts and the policy, whose table is written to --output.
+    """The model, the facts and the policy, whose table or `result` is written to --output.
 
     A board shows one action a state, so a randomised policy is printed as its table.
     """
-    write_output(options, table)
+    write_output(options, table, result)
     lines = [repr(mdp), *fact_lines(facts), ""]
     shown = table
     if "period" in table:

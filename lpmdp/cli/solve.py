@@ -48,7 +48,7 @@ _PROVED = "The policy is proved optimal."
 
 def solve_flags(command: ArgumentParser) -> None:
     add_model(command)
-    add_output(command, "the policy")
+    add_output(command, "the policy", page=True)
     question = command.add_argument_group("the question (one of these)")
     one_of = question.add_mutually_exclusive_group()
     add = one_of.add_argument
@@ -133,7 +133,7 @@ def _report(options: Namespace, mdp: lpmdp.MDP, solution: Any, facts: dict[str, 
         prices = solution.shadow_prices.tolist()
         facts["shadow_price"] = dict(zip(solution.constraint_names, prices, strict=True))
     board = board_text(mdp, solution.policy, np.zeros(len(mdp.start), dtype=bool))
-    return policy_report(options, mdp, facts, solution.to_frame(), board)
+    return policy_report(options, mdp, facts, solution.to_frame(), board, solution)
 
 
 def _usage(options: Namespace, mdp: lpmdp.MDP, solution: Any, measure: str) -> float:

@@ -110,6 +110,7 @@ def test_a_saved_model_compare_and_reproduce(run, tmp_path):
         (["solve", "ring", "--start", 4], "no state '4'"),
         (["solve", "ring", "--at-most", "smoke=1"], "smoke"),
         (["learn", "ring", "--output", "nowhere/p.csv"], "nowhere/p.csv: The folder"),
+        (["compare", "ring", "--output", "race.html"], "cannot be written as .html"),
         ([*PUMP, "--output", PUMP[1]], "overwrite"),
     ],
 )
@@ -267,16 +268,15 @@ def test_a_sheet_of_counts_for_each_action(facts, run, tmp_path):
     assert "sheets would be lost" in err
 
 
-def test_a_feature_prices_what_the_log_never_saw(facts, run, write):
+def test_a_feature_prices_what_the_log_never_saw(run, write):
     rows = "".join(f"a,{km},a,1,{km}\n" for km in range(1, 13))
-    model = write(f"state,action,next_state,probability,km\n{rows}")
-    seen = "".join(f"a,{km},{3 * km + noise}\n" for km in range(3, 13) for noise in (-0.1, 0.1))
+    model = write(f"state,action,next_state,probability,km\n{rows}b,1,a,1,6.5\n")
+    seen = "".join(f"a,{km},{3 * km + noise}\n" for km in range(1, 13) for noise in (-0.1, 0.1))
     log = write(f"state,action,cost\n{seen}", "log.csv")
-    command = ["solve", model, "--discount", 0, "--log", log]
+    command = ["solve", model, "--discount", 0, "--log", log, "--start", "b"]
     assert "--feature" in run(*command)[2]
     found = json.loads(run(*command, "--feature", "km", "--json")[1])
-    assert (found["policy"][0]["action"], found["unseen_share"]) == (1, 1)
-    assert found["objective"] == pytest.approx(3, abs=1)
+    assert (found["objective"], found["unseen_share"]) == pytest.approx((19.5, 1), rel=0.05)
 
 
 def test_counts_and_trends_leave_a_policy_with_no_bound(facts, write):
@@ -289,6 +289,26 @@ def test_counts_and_trends_leave_a_policy_with_no_bound(facts, write):
         found = facts("solve", model, "--discount", 0, "--log", log)
         assert (found["policy"][0]["action"], found["regret_bound"]) == ("x", None)
         assert reason in found["no_bound"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "action"),
+    [
+        (["solve", "forest"], "wait"),
+        ([*PUMP, "--log", ROOT / "envs/pump_log.csv"], "replace"),
+        (["learn", "ring", "--samples", 600, "--seed", 0], "clockwise"),
+        (["improve", "LOG", "--discount", 1, "--seed", 0], "thrifty"),
+    ],
+)
+def test_a_report_as_a_page(run, write, tmp_path, arguments, action):
+    rows = [f"{n},s,{('thrifty', 'dear')[n % 2]},{n % 2 * 5 + n % 3}" for n in range(300)]
+    log = write("\n".join(["episode,state,action,cost", *rows]))
+    command = [log if word == "LOG" else word for word in arguments]
+    run(*command, "--output", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert page.lower().startswith("<!doctype html") and action in page
+    mine = write("<p>Mine</p>", "mine.html")
+    assert (run(*command, "--output", mine)[0], mine.read_text()) == (2, "<p>Mine</p>")
 
 
 class Lever(gymnasium.Env):
@@ -332,10 +352,10 @@ def test_help_loads_no_heavy_library():
     script = """
 import contextlib, sys
 from lpmdp.cli import main
-for command in ("solve", "learn", "compare", "improve", "reproduce"):
+for command in ("solve", "learn", "compare", "improve", "assess", "ask", "tell", "reproduce"):
     with contextlib.suppress(SystemExit):
         main([command, "--help"])
 print({"scipy", "numba", "pandas", "matplotlib"} & sys.modules.keys())
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)
-    assert (done.stdout.count("--json "), done.stdout.splitlines()[-1]) == (5, "set()")
+    assert (done.stdout.count("--json "), done.stdout.splitlines()[-1]) == (8, "set()")
