@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep, time
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ _TABLES = (
 )
 _ADD_EVENT = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)"
 _LONGEST_WAIT = 600.0  # seconds, for another process to finish its turn
+_MAKING = 2.0  # seconds, for which a new file may be empty
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
@@ -82,7 +83,9 @@ class FileJournal(Journal):
     def __init__(self, path: FilePath):
         super().__init__()
         self.path = _absolute(path)
-        self.path.stat()  # raises FileNotFoundError, where SQLite would not say why it failed
+        # Another process may be making the file just now. If there is none, stat says so.
+        while not (file := self.path.stat()).st_size and abs(time() - file.st_mtime) < _MAKING:
+            sleep(0.02)
         self._held: sqlite3.Connection | None = None
         with self._transaction() as connection:
             (application,) = _execute(connection, "PRAGMA application_id").fetchone()

@@ -1,8 +1,10 @@
 """A study's file: what reopening restores, and what crashes, rivals and damage cannot take."""
 
+import os
 import pickle
 import shutil
 import sqlite3
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -32,6 +34,11 @@ def sql(path, statement, *values):
         return connection.execute(statement, values).fetchall()
 
 
+def looked_at(study):
+    assert study.policy.space == study.mdp.space
+    return study
+
+
 def assert_alike(one, other):
     pd.testing.assert_frame_equal(one.to_frame(), other.to_frame())
     assert one.occupancy == pytest.approx(other.occupancy, abs=1e-6)
@@ -59,7 +66,7 @@ def test_a_study_that_is_reopened_for_each_call_does_as_one_never_closed(learner
     kept = Study(GARNET, learner, rng=3, path=path, **options)
     changed = GARNET.replace(costs=-GARNET.costs)
     for seed, world in enumerate([GARNET, GARNET if isinstance(learner, Adaptive) else changed]):
-        late_rounds(steady, world, 3, 300, seed)
+        late_rounds(steady, world, 3, 300, seed, reopen=looked_at)
         kept = late_rounds(kept, world, 3, 300, seed, reopen=lambda _: Study.open(path))
     assert_alike(Study.open(path), steady)
     sql(path, "DELETE FROM snapshot")
@@ -170,11 +177,27 @@ def test_ctrl_c_in_a_tell_leaves_the_study_as_it_was(path, monkeypatch, where):
 @pytest.mark.parametrize("content", [b"", b"state,action\n" * 50])
 def test_an_existing_file_is_neither_overwritten_nor_taken_for_a_study(path, content):
     path.write_bytes(content)
+    os.utime(path, (0, 0))
     with pytest.raises(ModelError, match="exists already"):
         Study(BLIND, path=path)
     with pytest.raises(ModelError, match="is no study"):
         Study.open(path)
     assert path.read_bytes() == content
+
+
+def test_of_those_who_race_to_begin_a_study_one_does_and_the_others_join(path):
+    together = threading.Barrier(4)
+
+    def join(_):
+        together.wait()
+        try:
+            study = Study(BLIND, "plug-in", path=path)
+        except ModelError:
+            study = Study.open(path)
+        return study.ask(1)["trial"].item()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(join, range(4))) == [0, 1, 2, 3]
 
 
 def test_opening_makes_no_file_and_leaves_another_database_alone(path):
