@@ -124,7 +124,7 @@ def killed() -> None:
     row(*found.values())
 
 
-def workers(samples: int = 600) -> None:
+def workers(samples: int = 400) -> None:
     """A sampler that waits 20 ms a sample. The workers are running before the clock starts."""
     from distributed import Client
 
