@@ -11,8 +11,8 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import NEVER, Graph, is_bounded
 from lpmdp.model.mdp import MDP
 
-# In standard errors. A loop that only broke even would still tempt a policy to linger near it.
-_MARGIN = 0.1
+# In standard errors a step. A loop that only broke even would tempt a policy to linger near it.
+_MARGIN = 1.0
 _BEYOND_DOUBT = 5.0
 _ERROR_RANGE = 30.0  # errors are taken to lie within this factor of the usual one
 
@@ -23,8 +23,9 @@ def without_gaining_loops(
     """These costs if they have an optimum, and otherwise the nearest under which no loop gains.
 
     Noise can make a loop look as if it paid, and then no policy is best. Nearness is by least
-    squares in units of the standard `errors`, so the doubtful costs give way. A loop that gains
-    beyond doubt is left as it is if the `limits` keep a policy from following it for ever.
+    squares in units of the standard `errors`, so the doubtful costs give way, and each loop is left
+    costing one error a step. A loop that gains beyond doubt is left as it is if the `limits` keep a
+    policy from following it for ever.
     """
     dynamics = mdp.dynamics
     if dynamics.discount < 1 or costs.min() >= 0:

@@ -100,7 +100,7 @@ def test_mended_costs_have_an_optimum_and_others_are_left_alone(seed):
     assert best.status == 0
     assert (mended >= noisy).all()
     # The true costs have no gaining loop, so the nearest that have none are at least as near.
-    assert np.linalg.norm(mended - noisy) <= np.linalg.norm(shaped + 0.2 - noisy) * 1.01
+    assert np.linalg.norm(mended - noisy) <= np.linalg.norm(shaped + 2 - noisy) * 1.01
     x = FlowPolytope(mdp).linear_minimizer(noisy)
     assert lp.A_eq @ x == pytest.approx(lp.b_eq)
 
@@ -108,7 +108,18 @@ def test_mended_costs_have_an_optimum_and_others_are_left_alone(seed):
 def test_the_doubtful_cost_gives_way():
     costs = np.array([-3, 6, 0, 1, 1.0])
     mended = without_gaining_loops(with_a_bog(), costs, np.array([1, 1, 1, 0.1, 1]))
-    assert mended == pytest.approx([-3 + 2.11 / 1.01, 6, 0, 1 + 0.0211 / 1.01, 1], abs=0.01)
+    assert mended == pytest.approx([-3 + 3.1 / 1.01, 6, 0, 1 + 0.031 / 1.01, 1], abs=0.01)
+
+
+def test_mended_costs_tempt_no_policy_to_linger():
+    cliff = lpmdp.from_gymnasium("CliffWalkingSlippery-v1", discount=1)
+    costs = lpmdp.occupancy_lp(cliff).c
+    errors = np.where(costs > 0, 1.5, 0)
+    regrets = []
+    for noisy in np.random.default_rng(0).normal(costs, errors, (9, len(costs))):
+        mended = cliff.replace(costs=without_gaining_loops(cliff, noisy, errors))
+        regrets.append(lpmdp.regret(cliff, lpmdp.solve(mended).policy))
+    assert np.median(regrets) < 25  # usually 5, and 250 if loops are left to break even
 
 
 def test_only_a_gain_beyond_the_noise_is_reported():
