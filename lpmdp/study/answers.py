@@ -144,7 +144,7 @@ def tell_event(answers: Answers, mdp: MDP, trials: Trials, past: Sequence[Event]
         raise ModelError(f"On {answers.where(row)}: ", out_of_range(abs(costs[row])))
 
     pairs = answers.pairs.copy()
-    pairs[is_asked] = trials.table["pair"][numbers[is_asked]]
+    pairs[is_asked] = trials.pairs[numbers[is_asked]]
     row = first((answers.pairs != BLANK) & (answers.pairs != pairs))
     if row is not None:
         names = [mdp.space.name_pairs([int(some[row])]) for some in (pairs, answers.pairs)]
@@ -171,7 +171,7 @@ def tell_event(answers: Answers, mdp: MDP, trials: Trials, past: Sequence[Event]
 
 def cancel_event(given: Floats, trials: Trials) -> Event:
     numbers = _known(given, trials, _entry)
-    status = trials.table["status"][numbers]
+    status = trials.status[numbers]
     row = first(status == TOLD)
     if row is not None:
         raise ModelError(
@@ -179,14 +179,14 @@ def cancel_event(given: Floats, trials: Trials) -> Event:
             f"are in study.pending."
         )
     numbers = np.unique(numbers[status == PENDING])
-    return Event("cancel", numbers, trials.table["pair"][numbers])
+    return Event("cancel", numbers, trials.pairs[numbers])
 
 
 def _known(given: Floats, trials: Trials, where: Callable[[int], str]) -> Ints:
     is_blank = np.isnan(given)
-    row = first(~is_blank & ((given < 0) | (given >= len(trials)) | (given % 1 != 0)))
+    row = first(~is_blank & ((given < 0) | (given >= trials.count) | (given % 1 != 0)))
     if row is not None:
-        issued = f"are 0 to {len(trials) - 1}" if len(trials) else "have yet to be asked for"
+        issued = f"are 0 to {trials.count - 1}" if trials.count else "have yet to be asked for"
         raise ModelError(
             f"There is no trial {given[row]:.15g} ({where(row)}); this study's trials {issued}. "
             f"For a measurement that nobody asked for, give a table with its state and action."
@@ -197,7 +197,7 @@ def _known(given: Floats, trials: Trials, where: Callable[[int], str]) -> Ints:
 def _first_told(rows: Ints, numbers: Ints, answers: Answers, mdp: MDP, trials: Trials) -> Ints:
     """Those of these rows that are the first to give their trial a value. The rest must agree."""
     values = answers.values[rows]
-    told = signed(mdp, trials.table["cost"][numbers[rows]])
+    told = signed(mdp, trials.costs[numbers[rows]])
     _, firsts, inverse = np.unique(numbers[rows], return_index=True, return_inverse=True)
     before = np.where(np.isnan(told), values[firsts][inverse], told)
     clash = first(~np.isclose(values, before, rtol=_SAME, atol=0))

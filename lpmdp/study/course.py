@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lpmdp._base.arrays import Ints
+from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.errors import ModelError, collected_warnings
 from lpmdp._base.parallel import spawned
 from lpmdp.data.experience import Batch
@@ -19,6 +19,7 @@ from lpmdp.data.observations import Observations, Tally, observations_from
 from lpmdp.data.simulator import Simulator
 from lpmdp.data.source import Ledger
 from lpmdp.exact.optimise import NoOptimum
+from lpmdp.gym.live import with_room
 from lpmdp.learners.driver import checkpoint_of, result_of
 from lpmdp.learners.history import Checkpoint, Learned
 from lpmdp.learners.protocol import is_proposer, new_trials, require_heeded, started
@@ -39,37 +40,50 @@ def copied(observations: Observations) -> Observations:
 
 
 class Trials:
-    """Each trial's pair, status and cost, by its number."""
+    """Each trial's pair, status and cost, by its number. The arrays have room beyond `count`."""
 
     def __init__(self, n_pairs: int):
-        self._room = np.zeros(0, dtype=[("pair", np.int64), ("status", np.int8), ("cost", float)])
-        self.table = self._room
+        self.count = 0
+        self.pairs: Ints = np.zeros(0, dtype=np.int64)
+        self.status: Ints = np.zeros(0, dtype=np.int8)
+        self.costs: Floats = np.zeros(0)
         self.pending = np.zeros(n_pairs, dtype=np.int64)  # by pair
-
-    def __len__(self) -> int:
-        return len(self.table)
 
     def note(self, event: Event) -> None:
         if event.kind == "ask":
             self._add(event.pairs)
-            return
-        table = self.table
-        is_asked = event.trials != UNASKED
-        numbers = event.trials[is_asked]
-        np.subtract.at(self.pending, event.pairs[is_asked][table["status"][numbers] == PENDING], 1)
-        table["status"][numbers] = TOLD if event.kind == "tell" else CANCELLED
-        if event.kind == "tell":
-            table["cost"][numbers] = event.costs[is_asked]
+            np.add.at(self.pending, event.pairs, 1)
+        else:
+            numbers = event.trials[event.trials != UNASKED]
+            np.subtract.at(self.pending, self.pairs[numbers[self.status[numbers] == PENDING]], 1)
+            self._settle(event)
+
+    def note_all(self, events: Sequence[Event]) -> None:
+        """As `note` for each of a study's first events, but faster."""
+        self._add(np.concatenate([self.pairs, *(e.pairs for e in events if e.kind == "ask")]))
+        for event in events:
+            if event.kind != "ask":
+                self._settle(event)
+        np.add.at(self.pending, self.pairs[self.waiting()], 1)
+
+    def waiting(self) -> Ints:
+        return np.flatnonzero(self.status[: self.count] == PENDING)
 
     def _add(self, pairs: Ints) -> None:
-        begin = len(self)
-        end = begin + len(pairs)
-        if end > len(self._room):
-            self._room = np.concatenate([self._room, np.zeros(end, self._room.dtype)])
-        self.table = self._room[:end]
-        self.table["pair"][begin:] = pairs
-        self.table["cost"][begin:] = np.nan
-        np.add.at(self.pending, pairs, 1)
+        begin = self.count
+        self.count += len(pairs)
+        self.pairs = with_room(self.pairs, self.count)
+        self.status = with_room(self.status, self.count)
+        self.costs = with_room(self.costs, self.count)
+        self.pairs[begin : self.count] = pairs
+        self.costs[begin : self.count] = np.nan
+
+    def _settle(self, event: Event) -> None:
+        asked = event.trials != UNASKED
+        numbers = event.trials[asked]
+        self.status[numbers] = TOLD if event.kind == "tell" else CANCELLED
+        if event.kind == "tell":
+            self.costs[numbers] = event.costs[asked]
 
 
 class _Waiting(Simulator):
@@ -193,8 +207,8 @@ class Course:
         }
 
     def _recall(self, past: Sequence[Event], snapshot: dict[str, Any]) -> None:
+        self.trials.note_all(past)
         for event in past:
-            self.trials.note(event)
             self._ledger.used += len(event.costs)
             self._tells += event.kind == "tell"
         self._seconds = snapshot["seconds"]

@@ -28,7 +28,7 @@ from lpmdp.model.mdp import MDP, signed
 from lpmdp.model.policy import Policy
 from lpmdp.saved.files import from_bytes, to_bytes
 from lpmdp.study import answers
-from lpmdp.study.course import PENDING, STATUSES, TOLD, Course, copied
+from lpmdp.study.course import STATUSES, TOLD, Course, copied
 from lpmdp.study.journal import UNASKED, Event, FileJournal, Journal, Snapshot
 from lpmdp.study.setup import Setup
 from lpmdp.tables.table import Columns, FilePath, Sheets
@@ -174,7 +174,7 @@ class Study:
             raise ModelError(f"n is {n:,}; ask for at most {MOST_TRIALS:,} trials at a time.")
         with self._now(is_turn=True) as course, self._changing():
             pairs = course.propose(int(n))
-            numbers = len(course.trials) + np.arange(len(pairs))
+            numbers = course.trials.count + np.arange(len(pairs))
             self._record(course, Event("ask", numbers, pairs))
         return self._frame(numbers, pairs)
 
@@ -243,9 +243,8 @@ class Study:
     def pending(self) -> "pd.DataFrame":
         """The trials that are neither told nor cancelled, in a frame like that of `ask`."""
         with self._now() as course:
-            table = course.trials.table
-            numbers = np.flatnonzero(table["status"] == PENDING)
-            return self._frame(numbers, table["pair"][numbers])
+            numbers = course.trials.waiting()
+            return self._frame(numbers, course.trials.pairs[numbers])
 
     @property
     def policy(self) -> Policy:
@@ -288,14 +287,18 @@ class Study:
             Columns trial, state, action, cost or reward, and status: pending, told or cancelled.
         """
         with self._now() as course:
-            table = course.trials.table.copy()
-            tells = [event for event in self._journal.events if event.kind == "tell"]
-        pairs = np.concatenate([table["pair"], *(e.pairs[e.trials == UNASKED] for e in tells)])
-        costs = np.concatenate([table["cost"], *(e.costs[e.trials == UNASKED] for e in tells)])
-        frame = self._frame(np.arange(len(pairs)), pairs)
-        frame["trial"] = frame["trial"].astype("Int64").where(frame["trial"] < len(table))
-        frame[self.mdp.sense] = signed(self.mdp, costs)
-        status = np.append(table["status"], np.full(len(pairs) - len(table), TOLD))
+            trials = course.trials
+            asked = trials.count
+            pairs, costs = [trials.pairs[:asked]], [trials.costs[:asked]]
+            for event in self._journal.events:
+                if event.kind == "tell":
+                    pairs.append(event.pairs[event.trials == UNASKED])
+                    costs.append(event.costs[event.trials == UNASKED])
+            rows = np.arange(sum(map(len, pairs)))
+            frame = self._frame(rows, np.concatenate(pairs))
+            frame[self.mdp.sense] = signed(self.mdp, np.concatenate(costs))
+            status = np.append(trials.status[:asked], np.full(len(rows) - asked, TOLD))
+        frame["trial"] = frame["trial"].astype("Int64").where(rows < asked)
         return frame.assign(status=np.array(STATUSES)[status])
 
     def _frame(self, numbers: Ints, pairs: Ints) -> "pd.DataFrame":

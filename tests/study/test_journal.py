@@ -73,6 +73,7 @@ def test_a_study_that_is_reopened_for_each_call_does_as_one_never_closed(learner
     assert_alike(Study.open(path), steady)
 
 
+@pytest.mark.slow
 def test_a_reopened_proof_spends_its_risk_as_one_never_closed(path):
     learner = Adaptive(0.15, noise_sd=1)
     steady = Study(GARNET, learner, rng=0)

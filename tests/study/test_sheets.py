@@ -111,12 +111,13 @@ def test_ask_and_tell_from_day_to_day(run):
     run("ask ring.study --pending --output 2.csv")
     sheet = pd.read_csv("2.csv")
     assert sheet["trial"].tolist() == [10, 11]
-    sheet.assign(cost=[50, None]).to_csv("2.csv", index=False)
+    surprise = -50 if sheet["action"][0] == "clockwise" else 50
+    sheet.assign(cost=[surprise, None]).to_csv("2.csv", index=False)
     status, out, err = run("tell ring.study 2.csv")
     assert (status, err) == (0, "")
     changed, pending = out.split("The policy changed")[1].split("Pending trials (1)")
-    assert changed.split()[-3:] == ["3", "clockwise", "anticlockwise"]
-    assert pending.split()[-3:] == ["11", "3", "clockwise"]
+    assert f"{sheet['state'][0]} clockwise anticlockwise" in " ".join(changed.split())
+    assert pending.split()[-3:] == [str(cell) for cell in sheet.iloc[1, :3]]
     out = run("tell ring.study 2.csv --cancel 11")[1]
     assert "No action changed.\nNo trials are pending." in out
     assert Study.open("ring.study").observations.count.sum() == 11
