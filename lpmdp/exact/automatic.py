@@ -4,10 +4,10 @@ import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.tolerances import SIX_DIGITS
-from lpmdp.exact.acyclic import backward_induction
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.dense import dense_policy_iteration, is_small
+from lpmdp.exact.induction import backward_induction
 from lpmdp.exact.ordered import FEW_SWEEPS, Effort
 from lpmdp.exact.policy_iteration import policy_iteration
 from lpmdp.exact.proof import proved_optimum, swept_errors
@@ -54,13 +54,19 @@ def discounted_stages(run: Run, values: Floats, handover: float) -> None:
         policy_iteration(run, chain, run.stops_at, hasty=True, guess=run.sweep.values)
 
 
+def by_induction(run: Run) -> Estimate | None:
+    """The first stage at discount 1. It fails wherever a `Reduction` is needed."""
+    found = backward_induction(run.graph, run.costs)
+    if found is None:
+        return None
+    run.iterations += 1
+    return found if run.accepts(found.bound) else proved_optimum(run, found.choice)
+
+
 def undiscounted_stages(run: Run, guess: Floats | None) -> Estimate:
     """Sweep the components in order. If any is too slow for that, evaluate policies."""
     dynamics = run.dynamics
     run.iterations += 1
-    if run.graph.is_acyclic and not (run.costs[run.graph.waits] < 0).any():
-        found = backward_induction(run.graph, run.costs)
-        return found if run.accepts(found.bound) else proved_optimum(run, found.choice)
     values = guess if guess is not None and np.isfinite(guess).all() else _pessimistic(run)
     effort = Effort(run.ordered.reach, spare=_SET_UP // (dynamics.transitions.nnz + len(run.costs)))
     swept = run.ordered.run(

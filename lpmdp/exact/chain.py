@@ -15,7 +15,7 @@ from lpmdp.exact.system import ChainSystem
 from lpmdp.linalg.elimination import Pattern, pattern_of
 from lpmdp.linalg.sparse import fills_in
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.graph import Components, closed_classes, components, hops_from, hops_to
+from lpmdp.model.graph import Components, closed_classes, components, hops_from, hops_to, rows_at
 
 # Finding an order of elimination takes as long as eliminating, so a model's policies share one.
 _patterns: WeakKeyDictionary[Dynamics, Pattern | None] = WeakKeyDictionary()
@@ -70,7 +70,7 @@ class Chain:
     @cached_property
     def matrix(self) -> Sparse:
         transitions = self._dynamics.transitions
-        return transitions[self.pairs] if self._is_pure else self.mix @ transitions
+        return rows_at(transitions, self.pairs) if self._is_pure else self.mix @ transitions
 
     def by_state(self, per_pair: Floats) -> Floats:
         """Each state's mean under the policy."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp._base.errors import ModelError
-from lpmdp.exact.automatic import discounted_stages, undiscounted_stages
+from lpmdp.exact.automatic import by_induction, discounted_stages, undiscounted_stages
 from lpmdp.exact.bellman import Estimate, Sweep, estimate
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.policy_iteration import EndlessGain, policy_iteration
@@ -54,18 +54,27 @@ class Search:
 
     def run(self, method: str = "auto", guess: Floats | None = None) -> Estimate:
         """`guess` is the values of a like problem. Dead ends get an infinite value."""
+        graph = remembered(Graph, self.dynamics)
         settings = (self.target, self.cap, self.acceptable, self.iterates)
+        run = Run(graph, self.costs, *settings)
+        found = None
         if self.dynamics.discount < 1:
-            run = Run(remembered(Graph, self.dynamics), self.costs, *settings)
             found = _discounted(run, method, guess, self.handover)
+        elif method == "auto":
+            found = by_induction(run)
+        if found is not None:
             self.iterations = run.iterations
             return found
-        reduction = Reduction(self.dynamics, self.costs)
+
+        reduction = Reduction(graph, self.costs)
         if reduction.graph is None:
             return reduction.lifted(Estimate(np.empty(0), np.empty(0, dtype=np.int64), 0.0))
         run = Run(reduction.graph, reduction.costs, *settings)
         try:
-            found = _undiscounted(run, method, None if guess is None else reduction.lowered(guess))
+            if method == "auto" and reduction.graph is not graph:
+                found = by_induction(run)
+            lowered = None if guess is None else reduction.lowered(guess)
+            found = found or _undiscounted(run, method, lowered)
         except EndlessGain as loop:
             raise EndlessGain(reduction.given_pair(loop.pair)) from None
         self.iterations = run.iterations

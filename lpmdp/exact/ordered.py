@@ -184,7 +184,7 @@ class OrderedSweeps:
     def _order_and_cuts(self) -> tuple[Ints, Indices]:
         label, order, cuts = self._graph.parts
         order = order.astype(np.intp)  # or NumPy would convert it for each `take`
-        if self._dynamics.can_end and not self._graph.is_acyclic:
+        if self._dynamics.can_end and len(cuts) <= len(order):
             sizes = np.diff(cuts)
             places = np.flatnonzero(np.repeat(sizes > 1, sizes))
             states = order[places]

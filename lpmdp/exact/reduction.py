@@ -9,7 +9,7 @@ from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp.exact.bellman import Estimate
 from lpmdp.exact.policy_iteration import EndlessGain
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.graph import NEVER, Graph, remembered, with_free_endings
+from lpmdp.model.graph import NEVER, Graph, rows_at, with_free_endings
 
 
 def part_of(dynamics: Dynamics, pairs: Ints, node: Ints) -> Dynamics:
@@ -17,7 +17,7 @@ def part_of(dynamics: Dynamics, pairs: Ints, node: Ints) -> Dynamics:
 
     The pairs ascend by node. A step to a state whose node is -1 ends the episode.
     """
-    rows = dynamics.transitions[pairs]
+    rows = rows_at(dynamics.transitions, pairs)
     ending = dynamics.ending[pairs]
     size = int(node.max()) + 1
     columns = node.astype(np.int32, copy=False).take(rows.indices)
@@ -56,15 +56,14 @@ class Reduction:
         The model that is left. It is None if every state is a dead end.
     """
 
-    def __init__(self, dynamics: Dynamics, costs: Floats):
-        self.whole = remembered(Graph, dynamics)
+    def __init__(self, graph: Graph, costs: Floats):
+        dynamics = graph.dynamics
+        self.whole = graph
         self.graph: Graph | None = self.whole
         self.costs = costs
         self._inside = np.zeros(dynamics.n_pairs, dtype=bool)
         self._node: Ints = np.arange(dynamics.n_states)
         self._pairs: Ints = np.arange(dynamics.n_pairs)
-        if self.whole.is_acyclic and not self.whole.waits.any():
-            return  # every policy ends
 
         if (self.whole.steps_to_end.states == NEVER).any():
             self.graph = self.whole = Graph(with_free_endings(dynamics, costs))

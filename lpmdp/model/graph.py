@@ -147,6 +147,11 @@ def components(first_edge: Ints, successor: Ints) -> Components:
     return found._replace(cuts=found.cuts[: count + 1])
 
 
+def rows_at(matrix: Sparse, rows: Ints) -> Sparse:
+    """matrix[rows]. Given wider integers, SciPy would first widen all the matrix's indices."""
+    return matrix[rows.astype(np.int32, copy=False)]
+
+
 OTHER_CRITERIA = "Use a discount below 1, a horizon (solve_finite_horizon) or solve_average."
 
 
@@ -182,11 +187,6 @@ class Graph:
         """The components of the graph that has an edge wherever some action can lead."""
         matrix = self.dynamics.transitions
         return components(matrix.indptr.take(self.dynamics.first_pair), matrix.indices)
-
-    @property
-    def is_acyclic(self) -> bool:
-        """Whether no state can come again once it is left."""
-        return len(self.parts.cuts) > self.dynamics.n_states
 
     def _draw_in(self, seeds: Bools, allowed: Bools, needed: Ints) -> Steps:
         steps = np.full(len(needed), NEVER, dtype=np.int32)
@@ -278,7 +278,7 @@ class Graph:
                 label = np.arange(dynamics.n_states, dtype=np.int32)
                 break
             pairs = np.flatnonzero(inside)
-            rows = dynamics.transitions[pairs]
+            rows = rows_at(dynamics.transitions, pairs)
             first_row = np.concatenate([[0], np.cumsum(self._counts(inside))])
             label = components(rows.indptr[first_row], rows.indices).label
             source = np.repeat(pairs, np.diff(rows.indptr))

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lpmdp
-from lpmdp.exact import chain, dense, ordered
-from lpmdp.exact.acyclic import backward_induction
+from lpmdp.exact import chain, dense, induction, ordered
 from lpmdp.model.graph import Graph
 from tests.exact.rational import Oracle, mixed_sizes
 from tests.exact.test_against_rationals import assert_within, check_scaled, check_total
@@ -18,7 +17,7 @@ from tests.support import METHODS, model_of, random_arrays, seeds
 def take_the_long_way(patch):
     patch.setattr(dense, "MOST_TO_SOLVE", 0)
     patch.setattr(chain, "MOST_TO_EVALUATE", 0)
-    patch.setattr(Graph, "is_acyclic", False)
+    patch.setattr(induction, "_MOST_STATES", 0)
 
 
 def answers(mdp, shares):
@@ -58,13 +57,14 @@ def test_backward_induction_is_within_its_bound(seed):
     rng = np.random.default_rng(seed)
     states = np.repeat(np.arange(4), 2)
     rows = 10 ** rng.uniform(-9 * (seed % 2), 0, (8, 5)) * (np.arange(5) >= states[:, None])
+    if seed % 4 == 0:  # with loops
+        rows += rng.random((8, 5)) * [0.2, 0.2, 0.2, 0.2, 1]
     rows /= rows.sum(axis=1, keepdims=True)
     costs = mixed_sizes(rng, 8, 12 * (seed % 3 == 0))
     mdp = lpmdp.from_pairs(
         rows[:, :-1], states, [0, 1] * 4, costs=costs, ending=rows[:, -1], discount=1
     )
-    assert Graph(mdp.dynamics).is_acyclic
-    found = backward_induction(Graph(mdp.dynamics), mdp.costs.copy())
+    found = induction.backward_induction(Graph(mdp.dynamics), mdp.costs.copy())
     oracle = Oracle(mdp)
     own = oracle.values(mdp.dynamics.indicator(found.choice))
     sizes = oracle.values(mdp.dynamics.indicator(found.choice), np.abs(costs))
