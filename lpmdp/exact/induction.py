@@ -37,7 +37,7 @@ def _back_up(
     for part in range(len(cuts) - 1):
         is_alone = cuts[part + 1] - cuts[part] == 1
         is_settled = False
-        work = 0
+        work = np.int64(0)
         for sweeps in range(_MOST_SWEEPS + 1):
             if sweeps == _MOST_SWEEPS or work * (_FEWEST_SWEEPS if sweeps == 1 else 1) > _MOST_WORK:
                 return False
