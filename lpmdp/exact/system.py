@@ -351,6 +351,8 @@ class ChainSystem:
     ) -> Floats:
         """The answer, to rounding error. Iteration starts from `guess`."""
         if b.ndim == 2:
+            if not transposed and self._at_once is None and self._whole is not None:
+                return self._whole.solve(np.ascontiguousarray(b))
             return np.column_stack([self.solve(column, transposed=transposed) for column in b.T])
         if not b.any():
             return np.zeros(len(b))

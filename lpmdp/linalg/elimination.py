@@ -124,6 +124,30 @@ def _substitute(
             x[i] = known / pivot[i]
 
 
+@kernel
+def _substitute_columns(
+    pattern: Pattern, lower: Floats, upper: Floats, pivot: Floats, x: Floats
+) -> None:
+    """`_substitute` for all the columns of x at once, with one reading of the factors."""
+    width = np.uint64(x.shape[1])  # with unsigned indices, the inner loops use vector instructions
+    total = np.empty(x.shape[1])
+    for turn in range(2 * len(x)):
+        is_upper = turn >= len(x)
+        i = 2 * len(x) - 1 - turn if is_upper else turn
+        start = pattern.upper_start if is_upper else pattern.lower_start
+        column = pattern.upper_column if is_upper else pattern.lower_column
+        factor = upper if is_upper else lower
+        for j in range(width):
+            total[j] = x[i, j]
+        for entry in range(start[i], start[i + 1]):
+            k, share = column[entry], factor[entry]
+            for j in range(width):
+                total[j] += share * x[k, j]
+        divisor = pivot[i] if is_upper else 1.0
+        for j in range(width):
+            x[i, j] = total[j] / divisor
+
+
 def minimum_degree_rank(graph: Sparse) -> Ints:
     """Each node's turn in an order that keeps the factors of a symmetric pattern sparse."""
     size = graph.shape[0]
@@ -215,6 +239,10 @@ class Elimination:
         self._pivot = work[0]
 
     def solve(self, b: Floats, *, transposed: bool = False) -> Floats:
+        """Unless `transposed`, b may have several columns."""
         x = b[self._pattern.order]
-        _substitute(self._pattern, self._lower, self._upper, self._pivot, x, transposed)
+        if x.ndim == 2:
+            _substitute_columns(self._pattern, self._lower, self._upper, self._pivot, x)
+        else:
+            _substitute(self._pattern, self._lower, self._upper, self._pivot, x, transposed)
         return x[self._pattern.rank]

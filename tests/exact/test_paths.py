@@ -99,3 +99,15 @@ def test_copies_share_work_but_not_answers(discount):
         fresh = lpmdp.solve(model_of(rows, other, discount))
         copy = lpmdp.solve(first.replace(costs=other.ravel()))
         assert (copy.values.tolist(), copy.policy) == (fresh.values.tolist(), fresh.policy)
+
+
+@pytest.mark.parametrize("most", [0, 320])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_system_solves_a_block_of_columns(monkeypatch, most, transposed):
+    monkeypatch.setattr(chain, "MOST_TO_EVALUATE", most)
+    dynamics = model_of(*random_arrays(0, states=180, successors=8), 0.9).dynamics
+    policy = chain.Chain(dynamics, dynamics.uniform())
+    matrix = np.eye(180) - 0.9 * policy.matrix.toarray()
+    b = np.random.default_rng(0).normal(size=(180, 3))
+    expected = np.linalg.solve(matrix.T if transposed else matrix, b)
+    assert policy.system.solve(b, transposed=transposed) == pytest.approx(expected)
