@@ -10,6 +10,7 @@ HOME = ROOT / "lpmdp" / "_base" / "tolerances.py"
 SMALLEST_PLAIN_NUMBER = 1e-4
 # Small numbers that judge nothing.
 NO_TOLERANCES = {"SMALL_M"}  # a constant of a paper's figure
+UNITS = {86_400}  # large divisors that judge nothing: the seconds in a day
 # These judge by a tolerance of their own, unless they are given the ones named here.
 COMPARISONS = {"allclose", "isclose"}
 OWN_TOLERANCES = [{"rel_tol"}, {"rtol", "atol"}]
@@ -58,7 +59,8 @@ def is_tolerance(node, constants):
             word in ast.unparse(node.value) for word in ("finfo", "float_info", "np", "math")
         )
     divides = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
-    if divides and number(node.right, constants) > 1 / SMALLEST_PLAIN_NUMBER:
+    divisor = number(node.right, constants) if divides else 1
+    if divisor > 1 / SMALLEST_PLAIN_NUMBER and divisor not in UNITS:
         return True
     return not isinstance(node, ast.Name) and 0 < number(node, constants) < SMALLEST_PLAIN_NUMBER
 

@@ -22,6 +22,8 @@ ACCURATE = 1e-9
 AVERAGE_ACCURACY = 1e-7
 # Numbers that people type, or that come from two methods, agree if they do so to six digits.
 SIX_DIGITS = 1e-6
+# A spreadsheet that saves a number again keeps 15 digits of it.
+SPREADSHEET_DIGITS = 1e-14
 # An inner solve whose error an outer method will mend needs only half the digits.
 HALF_THE_DIGITS = 1e-8
 
