@@ -12,6 +12,7 @@ import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp._base.errors import ModelError
+from lpmdp._base.tolerances import SPREADSHEET_DIGITS
 from lpmdp.data.observations import LARGEST_VALUE, as_values, out_of_range
 from lpmdp.model.inputs import is_frame, is_series
 from lpmdp.model.mdp import MDP, signed
@@ -21,8 +22,6 @@ from lpmdp.tables.cells import BLANK, number_cells
 from lpmdp.tables.logs import check_unused, pairs_of, require_values
 from lpmdp.tables.sources import open_table
 from lpmdp.tables.table import Columns, Schema, Sheets
-
-_SAME = 1e-14  # a spreadsheet that saves a value again keeps 15 digits of it
 
 
 class Answers(NamedTuple):
@@ -200,7 +199,7 @@ def _first_told(rows: Ints, numbers: Ints, answers: Answers, mdp: MDP, trials: T
     told = signed(mdp, trials.costs[numbers[rows]])
     _, firsts, inverse = np.unique(numbers[rows], return_index=True, return_inverse=True)
     before = np.where(np.isnan(told), values[firsts][inverse], told)
-    clash = first(~np.isclose(values, before, rtol=_SAME, atol=0))
+    clash = first(~np.isclose(values, before, rtol=SPREADSHEET_DIGITS, atol=0))
     if clash is not None:
         other = "was told"
         if np.isnan(told[clash]):
