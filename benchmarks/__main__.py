@@ -22,6 +22,7 @@ SECTIONS = (
     "logs",
     "calibration",
     "study",
+    "traffic",
     "doubt",
 )
 

@@ -202,6 +202,8 @@ class _Point(NamedTuple):
     price: float
     slack: float  # by how much another policy might beat it at that price
     choice: Ints
+    costs: Floats | None  # its totals from each state, if they came cheap
+    usages: Floats | None
 
     def priced(self, price: float) -> float:
         return self.cost + price * self.usage
@@ -240,7 +242,7 @@ class _Tracer:
         while self._segments:
             minus_depth, _, left, right = heapq.heappop(self._segments)
             price = _tying_price(left, right)
-            found = self._best_at(price)
+            found = self._best_at(price, _values_between(left, right, price))
             if not _is_below(found, left, right):
                 missed = left.priced(price) - found.priced(price) + found.slack
                 self.error_bound = max(self.error_bound, missed)
@@ -254,13 +256,15 @@ class _Tracer:
             report(1)
         return True
 
-    def _best_at(self, price: float) -> _Point:
+    def _best_at(self, price: float, near: Floats | None = None) -> _Point:
         """The best policy at a price. At an infinite one, only the usage counts."""
         priced = self._amounts if np.isinf(price) else self._costs + price * self._amounts
         # Each solve starts from the last one's values, which helps only if they are of like size.
         unit = typical_size(priced)
         try:
-            choice, lower = self._criterion.best(priced / unit, 0.0)
+            choice, lower = self._criterion.best(
+                priced / unit, 0.0, None if near is None else near / unit
+            )
         except NoOptimum:
             if price == 0:
                 raise
@@ -285,6 +289,8 @@ class _Tracer:
             price=price,
             slack=0.0 if np.isinf(price) else max(float(priced @ visits) - unit * lower, 0.0),
             choice=choice,
+            costs=self._criterion.latest_values(self._costs),
+            usages=self._criterion.latest_values(self._amounts),
         )
 
     def _queue(self, left: _Point, right: _Point) -> None:
@@ -304,6 +310,25 @@ class _Tracer:
         depth += max(left.slack, right.slack)
         self._made += 1
         heapq.heappush(self._segments, _Segment(-depth, self._made, left, right))
+
+
+def _values_between(left: _Point, right: _Point, price: float) -> Floats | None:
+    """A guess at the optimal values at a price between two points' prices.
+
+    Each point gives the values at its own price, and its usages are their slope there. So a cubic
+    through both is very near.
+    """
+    if left.costs is None or left.usages is None or right.costs is None or right.usages is None:
+        return None
+    width = left.price - right.price
+    if not 0 < width < np.inf:
+        return np.minimum(left.costs + price * left.usages, right.costs + price * right.usages)
+    t = (price - right.price) / width
+    at_right = right.costs + right.price * right.usages
+    at_left = left.costs + left.price * left.usages
+    from_right = (1 + 2 * t) * at_right + t * width * right.usages
+    from_left = (3 - 2 * t) * at_left - (1 - t) * width * left.usages
+    return np.asarray((1 - t) ** 2 * from_right + t**2 * from_left)
 
 
 def _uses_less(one: _Point, other: _Point) -> bool:

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lpmdp._base.arrays import Bools, Floats
+from lpmdp._base.arrays import Bools, Floats, Ints
 from lpmdp._base.display import progress_bar
 from lpmdp._base.errors import ModelError
+from lpmdp._base.jit import Rows, kernel, rows_of
 from lpmdp._base.tolerances import ACCURATE, SIX_DIGITS, is_zero, rounding_error
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.evaluation import optimum
@@ -18,6 +19,7 @@ from lpmdp.model.policy import Policy, PolicyLike, as_policy, policy_of
 if TYPE_CHECKING:
     import pandas as pd
 
+_BLOCK = 32  # pairs at a time, so that one reading of the model serves them all
 _ROUNDINGS = 8  # in a solve, a product and a difference, for each step that the chain takes
 
 
@@ -82,9 +84,10 @@ def sensitivity(
     rise = np.full(len(costs), np.inf)
     taken = np.flatnonzero((probabilities > 0) & ~dynamics.spread(endless))
     with progress_bar(len(taken), "pairs", progress) as bar:
-        for pair in taken.tolist():
-            fall[pair], rise[pair] = ranging.room(pair)
-            bar.update()
+        for begin in range(0, len(taken), _BLOCK):
+            pairs = taken[begin : begin + _BLOCK]
+            fall[pairs], rise[pairs] = ranging.room(pairs)
+            bar.update(len(pairs))
     fall[dynamics.spread(endless)] = np.nan
     rise[dynamics.spread(endless)] = np.nan
 
@@ -152,22 +155,45 @@ class _Ranging:
         shared = dynamics.spread(dynamics.total(np.ceil(probabilities)) > 1)
         can_win = np.isfinite(advantages) & ~dynamics.spread(endless)
         self._rivals = np.flatnonzero(((probabilities == 0) | shared) & can_win)
-        self._advantages = advantages[self._rivals]
-        self._flow = dynamics.flow_columns()[self._rivals]
-
-    def room(self, pair: int) -> tuple[float, float]:
-        """How far the pair's cost can fall, and rise, before some advantage is negative."""
-        paid = np.zeros(self._dynamics.n_states)
-        paid[self._dynamics.pair_states[pair]] = self._probabilities[pair]
-        visits = self._system.solve(paid)
-        # A unit rise in the cost raises the values by `visits`, and lowers the advantages by this.
-        drops = self._flow @ visits
-        if self._probabilities[pair] < 1:
-            drops[self._rivals == pair] -= 1.0
-
-        moving = np.flatnonzero(np.abs(drops) > self._noise * visits.max())
         with np.errstate(divide="ignore"):
-            speeds = drops[moving] / self._advantages[moving]
-            fall = 1 / np.abs(speeds.min(initial=0.0))
-            rise = 1 / np.abs(speeds.max(initial=0.0))
-        return float(fall), float(rise)
+            self._nearness = 1 / advantages[self._rivals]
+        self._flow = rows_of(dynamics.flow_columns()[self._rivals])
+        self._place = np.full(dynamics.n_pairs, -1)
+        self._place[self._rivals] = np.arange(len(self._rivals))
+
+    def room(self, pairs: Ints) -> tuple[Floats, Floats]:
+        """How far each pair's cost can fall, and rise, before some advantage is negative."""
+        paid = np.zeros((self._dynamics.n_states, len(pairs)))
+        paid[self._dynamics.pair_states[pairs], np.arange(len(pairs))] = self._probabilities[pairs]
+        visits = np.ascontiguousarray(self._system.solve(paid))
+        speeds = np.zeros((2, len(pairs)))
+        noise = self._noise * visits.max(axis=0)
+        _fastest_drops(self._flow, self._nearness, visits, self._place[pairs], noise, speeds)
+        with np.errstate(divide="ignore"):
+            fall, rise = 1 / np.abs(speeds)
+        return fall, rise
+
+
+@kernel
+def _fastest_drops(
+    flow: Rows, nearness: Floats, visits: Floats, own: Ints, noise: Floats, speeds: Floats
+) -> None:
+    """For each column, the least and the greatest drop of a rival, as a share of its advantage.
+
+    A unit rise in a cost raises the values by `visits`, and lowers the advantages by flow @ visits.
+    A pair that shares its state is its `own` rival, and pays the rise itself.
+    """
+    width = np.uint64(len(noise))  # with unsigned indices, the inner loops use vector instructions
+    drops = np.empty(len(noise))
+    for rival in range(len(nearness)):
+        for j in range(width):
+            drops[j] = -1.0 if own[j] == rival else 0.0
+        for entry in range(flow.start[rival], flow.start[rival + 1]):
+            state, share = flow.column[entry], flow.value[entry]
+            for j in range(width):
+                drops[j] += share * visits[state, j]
+        near = nearness[rival]
+        for j in range(width):
+            speed = drops[j] * near if abs(drops[j]) > noise[j] else 0.0
+            speeds[0, j] = speed if speed < speeds[0, j] else speeds[0, j]
+            speeds[1, j] = speed if speed > speeds[1, j] else speeds[1, j]

@@ -18,9 +18,10 @@ from lpmdp._base.tolerances import (
     rounding_error,
 )
 from lpmdp.exact.advantages import advantages
-from lpmdp.exact.chain import shared_pattern
+from lpmdp.exact.chain import Chain, shared_pattern
 from lpmdp.exact.constrained import constrained_optimum
 from lpmdp.exact.criterion import Criterion
+from lpmdp.exact.dense import is_small
 from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.long_run import LongRun
 from lpmdp.exact.optimise import Search, cost_scale
@@ -31,7 +32,7 @@ from lpmdp.model.constraint import Constraint, as_limits
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import Graph
 from lpmdp.model.mdp import MDP, check_model, known_costs, measure_named, signed
-from lpmdp.model.policy import Policy, PolicyLike, as_policy
+from lpmdp.model.policy import Policy, PolicyLike, as_policy, policy_of
 
 # For any h, the shaped costs c + Ph - h give every policy the same average as c does, so their
 # least entry is a lower bound. With the optimal bias as h it is tight. If rounding has spoilt a
@@ -65,7 +66,8 @@ class GainSearch:
         self.dynamics = replace(dynamics.resting(), discount=1.0)
         self.rounds = 0
         horizon = 1000 + 100 * dynamics.n_states
-        self._far_sighted = replace(self.dynamics, discount=1 - 1 / horizon)
+        # Terminal states stay endings here, so that the search sweeps outwards from them.
+        self._far_sighted = replace(dynamics, discount=1 - 1 / horizon)
         self._far_sighted_values: Floats | None = None
         self._last: tuple[Floats, LongRun] | None = None
 
@@ -115,6 +117,7 @@ class GainSearch:
         scale = cost_scale(costs)
         accuracy = horizon * max(target, SIX_DIGITS * scale)
         handover = horizon * _ROUGH * scale
+        costs = np.where(self._far_sighted.spread(self._far_sighted.over), horizon * costs, costs)
         search = Search(self._far_sighted, costs, accuracy, acceptable=np.inf, handover=handover)
         found = search.run("auto", self._far_sighted_values)
         self._far_sighted_values = found.values
@@ -234,6 +237,9 @@ def solve_average(mdp: MDP, *, constraints: Iterable[Constraint] = ()) -> Averag
     check_model(mdp)
     costs = known_costs(mdp, "solve_average")
     limits = as_limits(mdp, constraints, average=True)
+    ending = _by_ending(mdp, costs) if limits is None else None
+    if ending is not None:
+        return ending
     criterion = Average(mdp)
     if limits is None:
         best = criterion.search.run(costs)
@@ -254,6 +260,34 @@ def solve_average(mdp: MDP, *, constraints: Iterable[Constraint] = ()) -> Averag
             f"Rounding error allows no better with numbers so different in size."
         )
     return solution
+
+
+def _by_ending(mdp: MDP, costs: Floats) -> AverageSolution | None:
+    """If every step costs something and every run can end, the best average is 0, by ending.
+
+    The bias is then the least total cost, which on a large model is found with no elimination.
+    """
+    dynamics = replace(mdp.dynamics, discount=1.0)
+    if is_small(dynamics) or not dynamics.can_end or (costs[dynamics.live_pairs] <= 0).any():
+        return None
+    search = Search(dynamics, costs, ACCURATE * cost_scale(costs))
+    found = search.run()
+    if not np.isfinite(found.values).all() or not found.bound <= SIX_DIGITS * cost_scale(costs):
+        return None
+    resting = dynamics.indicator(found.choice) * dynamics.spread(dynamics.over)
+    if np.count_nonzero(dynamics.ending[found.choice]) > 1:  # or else all runs end in one place
+        resting *= Chain.of(dynamics, found.choice).occupancy(mdp.start)
+    return AverageSolution(
+        policy=policy_of(mdp, found.choice),
+        objective=0.0,
+        gain=np.zeros(dynamics.n_states),
+        bias=signed(mdp, found.values),
+        occupancy=resting,
+        error_bound=0.0,
+        converged=True,
+        iterations=search.iterations,
+        mdp=mdp,
+    )
 
 
 def _solution(
@@ -333,7 +367,7 @@ class Average(Criterion):
         self.search = GainSearch(mdp.dynamics)
         super().__init__(mdp, self.search.dynamics, mdp.start, "auto")
 
-    def best(self, costs: Floats, target: float) -> tuple[Ints, float]:
+    def best(self, costs: Floats, target: float, near: Floats | None = None) -> tuple[Ints, float]:
         found = self.search.run(costs, target)
         return found.choice, float(self.start @ found.lower)
 
@@ -367,22 +401,26 @@ class Average(Criterion):
         is_tied: Bools = found.surplus <= SIX_DIGITS * sizes + found.bound
         return self.usable & is_tied
 
-    def misfits(self, planned: Floats, probabilities: Floats, actual: Floats) -> Iterator[Bools]:
-        """A stationary policy never leaves a state in which it spends time.
+    def misfits(
+        self, planned: Floats, probabilities: Floats, actual: Floats, variables: Bools
+    ) -> Iterator[Bools]:
+        """A stationary policy never leaves a class in which it spends time.
 
-        So either no route leaves the plan's classes, or a state with too much time must get none.
+        So either no route leaves the plan's classes, or there is a first state by which one does,
+        and that state gets no time. No stationary optimum escapes these cases.
         """
         dynamics = self.dynamics
         classes = self.search.long_run(probabilities).classes
         classes = np.where(dynamics.total(planned) > 0, classes, -1)
-        exits = _exits(dynamics, classes)
-        nothing = np.zeros(dynamics.n_pairs, dtype=bool)
-        yield np.concatenate([nothing, exits])
-        surplus = dynamics.total(actual) > dynamics.total(planned)
-        states = np.flatnonzero(surplus & (classes >= 0))
-        has_exit = ~dynamics.every(~exits)
-        for state in states[np.lexsort((-self.start[states], ~has_exit[states]))]:
-            yield np.concatenate([dynamics.pair_states == state, nothing])
+        exits = _exits(dynamics, classes) & variables[dynamics.n_pairs :]
+        closed = np.zeros(dynamics.n_pairs, dtype=bool)
+        yield np.concatenate([closed, exits])
+        surplus = dynamics.total(actual) - dynamics.total(planned)
+        doors = np.flatnonzero(~dynamics.every(~exits))
+        for state in doors[np.lexsort((-self.start[doors], -surplus[doors]))]:
+            own = dynamics.pair_states == state
+            yield np.concatenate([own, closed])
+            closed |= exits & own
 
     def unattainable(self, pair: str) -> str:
         return (

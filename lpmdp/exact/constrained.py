@@ -33,7 +33,10 @@ from lpmdp.model.mdp import MDP, signed, with_costs
 from lpmdp.model.policy import Policy
 
 _MOST_POLICIES = 10_000
-_MOST_TIES = 30  # tied optima to try, when the first belongs to no policy
+# When the first optimum belongs to no policy, tied ones are tried. That is as hard as the knapsack
+# problem, so the search ends after this many small programs, or fewer large ones.
+_MOST_TIES = 3000
+_TIES_WORK = 2_000_000  # entries of all those programs together
 
 
 class Constrained(NamedTuple):
@@ -209,7 +212,7 @@ class _Problem:
         priced = self._costs + plan.multipliers @ self._limits.rows
         slack = SIX_DIGITS * float(np.abs(self._costs) @ plan.occupancy)
         waiting = [self._variables(criterion.tied(priced) | (plan.occupancy > 0))]
-        tries = _MOST_TIES if criterion.use_highs else _MOST_TIES // 10
+        tries = int(np.clip(_TIES_WORK // self._program(waiting[0]).matrix.nnz, 3, _MOST_TIES))
         while waiting and tries:
             tries -= 1
             variables = waiting.pop()
@@ -222,7 +225,7 @@ class _Problem:
             found = self.realise(plan._replace(occupancy=planned))
             yield found
             misfits = islice(
-                criterion.misfits(planned, found.probabilities, found.occupancy), tries
+                criterion.misfits(planned, found.probabilities, found.occupancy, variables), tries
             )
             fewer = [variables & ~misfit for misfit in misfits if (variables & misfit).any()]
             waiting += [each for each in reversed(fewer) if each.any()]

@@ -9,15 +9,18 @@ from scipy import sparse
 
 from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
 from lpmdp._base.tolerances import FEASIBLE
-from lpmdp.exact.bellman import Estimate
+from lpmdp.exact.bellman import Estimate, estimate
 from lpmdp.exact.chain import Chain
+from lpmdp.exact.dense import is_small
 from lpmdp.exact.optimise import Search, run_search
-from lpmdp.exact.policy_iteration import EndlessGain
+from lpmdp.exact.policy_iteration import EndlessGain, policy_iteration
+from lpmdp.exact.run import Run
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.graph import (
     OTHER_CRITERIA,
     Graph,
     hops_from,
+    remembered,
     require_live_start,
     with_free_endings,
 )
@@ -35,14 +38,15 @@ class Criterion(ABC):
         self.dynamics = dynamics
         self.start = start
         self.safe = np.ones(dynamics.n_pairs, dtype=bool)  # the pairs that risk no dead end
-        is_small = dynamics.transitions.nnz <= HIGHS_TRANSITIONS
-        self.use_highs = method == "lp" or (method == "auto" and is_small)
+        suits_highs = dynamics.transitions.nnz <= HIGHS_TRANSITIONS
+        self.use_highs = method == "lp" or (method == "auto" and suits_highs)
 
     @abstractmethod
-    def best(self, costs: Floats, target: float) -> tuple[Ints, float]:
+    def best(self, costs: Floats, target: float, near: Floats | None = None) -> tuple[Ints, float]:
         """The best policy without constraints, and a lower bound on the best objective.
 
-        The bound is within `target` of that policy's objective, if rounding allows.
+        The bound is within `target` of that policy's objective, if rounding allows. `near` is a
+        close guess at the optimal values, in the terms of `latest_values`.
         """
 
     @abstractmethod
@@ -58,8 +62,10 @@ class Criterion(ABC):
         """The equalities of the LP, whose first variables are the occupancy. Fractions will do."""
 
     @abstractmethod
-    def misfits(self, planned: Floats, probabilities: Floats, actual: Floats) -> Iterator[Bools]:
-        """Sets of the LP's variables, each of which may be why a plan's policy does otherwise."""
+    def misfits(
+        self, planned: Floats, probabilities: Floats, actual: Floats, variables: Bools
+    ) -> Iterator[Bools]:
+        """Sets of the LP's `variables`, each of which may be why a plan's policy does otherwise."""
 
     @abstractmethod
     def unattainable(self, pair: str) -> str:
@@ -69,6 +75,10 @@ class Criterion(ABC):
         """The policy that should have this occupancy, and its occupancy computed afresh."""
         probabilities = self.dynamics.shares(occupancy, self.dynamics.indicator(otherwise))
         return probabilities, self.occupancy(probabilities)
+
+    def latest_values(self, costs: Floats) -> Floats | None:
+        """The values of the policy whose occupancy was last asked for, if they come cheap."""
+        return None
 
     def tied(self, costs: Floats) -> Bools:
         """Pairs that include all those that a best policy for these costs can use."""
@@ -123,7 +133,15 @@ class Discounted(Criterion):
         self._eliminated: Chain | None = None  # the last policy's chain, if it has factors
         self._visits: Floats | None = None  # the last policy's, if its system was iterated
 
-    def best(self, costs: Floats, target: float) -> tuple[Ints, float]:
+    def best(self, costs: Floats, target: float, near: Floats | None = None) -> tuple[Ints, float]:
+        if near is not None:
+            # From so near, policy iteration needs a round or two, and leaves its factors for use.
+            run = Run(remembered(Graph, self.dynamics), costs, target, acceptable=target or None)
+            chain = Chain.of(self.dynamics, run.bellman.improve(near).choice)
+            self._eliminated = policy_iteration(run, chain, run.stops_at)[0].chain
+            found = estimate(self.dynamics, run.sweep)
+            if run.accepts(found.bound):
+                return self._eliminated.pairs, self._lower(found)
         if not self.safe.all():  # a dead end stays one, even if it is free at these costs
             costs = np.where(self.safe, costs, np.abs(costs[self.safe]).max() or 1.0)
         guess = self._values if self._eliminated is None else self._eliminated.values(costs)
@@ -145,11 +163,19 @@ class Discounted(Criterion):
 
     def occupancy(self, probabilities: Floats) -> Floats:
         chain = Chain(self.dynamics, probabilities, None if self._visits is None else True)
+        known = self._eliminated
+        if known is not None and len(chain.pairs) == self.dynamics.n_states:
+            chain = known if np.array_equal(known.pairs, chain.pairs) else chain
         occupancy = chain.occupancy(self.start, self._visits)
         iterated = chain.is_finite and chain.system.iterate
         self._visits = self.dynamics.total(occupancy) if iterated else None
         self._eliminated = chain if chain.is_finite and chain.system.is_exact else None
         return occupancy
+
+    def latest_values(self, costs: Floats) -> Floats | None:
+        if self._eliminated is None or self.dynamics.discount == 1 or is_small(self.dynamics):
+            return None
+        return self._eliminated.values(costs)
 
     def allowed_error(self, tol: float, size: float) -> float:
         """With costs in small units, an absolute tolerance would accept any policy."""
@@ -158,7 +184,9 @@ class Discounted(Criterion):
     def flow(self, balance: Sparse, start: Floats) -> tuple[Sparse, Floats]:
         return balance, start
 
-    def misfits(self, planned: Floats, probabilities: Floats, actual: Floats) -> Iterator[Bools]:
+    def misfits(
+        self, planned: Floats, probabilities: Floats, actual: Floats, variables: Bools
+    ) -> Iterator[Bools]:
         yield (planned > 0) & (actual == 0)
 
     def unattainable(self, pair: str) -> str:

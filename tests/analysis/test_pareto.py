@@ -106,3 +106,13 @@ def test_long_run_averages_agree_with_highs():
 def test_a_dead_end_that_uses_nothing_is_no_corner():
     curve = lpmdp.pareto(bog(), {("home", "road"): 3, ("home", "path"): 1})
     assert (curve.usage.tolist(), curve.objective.tolist()) == ([1, 3], [7, 6])
+
+
+def test_corners_found_from_their_neighbours_are_the_constrained_optima():
+    queue = lpmdp.envs.tandem_queue(19)
+    effort = np.array([2 - action.count("slow") for action in queue.actions])[queue.pair_actions]
+    with pytest.warns(UserWarning, match="stopped at 12 corners"):
+        curve = lpmdp.pareto(queue, effort, max_corners=12)
+    for usage, objective in zip(curve.usage[1::3], curve.objective[1::3], strict=True):
+        best = lpmdp.solve(queue, "lp", constraints=[lpmdp.Constraint(effort, at_most=usage)])
+        assert objective == pytest.approx(best.objective, rel=1e-7)

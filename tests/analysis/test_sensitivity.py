@@ -118,3 +118,16 @@ def test_dead_ends_have_no_range_and_spoil_no_other():
         [-np.inf, np.inf],
     ]
     assert ranges.loc[["pace", "wait"]].isna().all(axis=None)
+
+
+def test_blocks_of_columns_agree_with_a_dense_inverse():
+    queue = lpmdp.envs.tandem_queue(40)
+    ranges = lpmdp.sensitivity(queue)
+    taken = np.flatnonzero(ranges.taken)
+    flow = np.eye(len(taken))[queue.pair_states] - queue.discount * queue.transitions.toarray()
+    columns = np.linalg.solve(flow[taken], np.eye(len(taken))[:, ::41])
+    advantages = queue.costs - flow @ np.linalg.solve(flow[taken], queue.costs[taken])
+    rivals = ~ranges.taken.to_numpy()
+    speeds = (flow[rivals] @ columns) / advantages[rivals, None]
+    expected = 1 / np.abs(speeds).max(axis=0)
+    assert ranges.margin[taken[::41]].to_numpy() == pytest.approx(expected, rel=1e-4)

@@ -8,6 +8,7 @@ import lpmdp
 from benchmarks.constraints import single_queue
 from benchmarks.models import garnet
 from lpmdp import Constraint, ModelError
+from lpmdp.exact.average import Average
 from tests.support import every_policy, model_of, random_arrays, seeds
 
 
@@ -197,3 +198,21 @@ def test_a_huge_cost_elsewhere_hides_no_better_action_over_a_horizon():
     rows = [[1, 0], [1, 0], [0, 1]]
     mdp = lpmdp.from_pairs(rows, [0, 0, 1], [0, 1, 0], costs=[2, 1, 1e16], discount=0.9, start=0)
     assert [policy(0) for policy in lpmdp.solve_finite_horizon(mdp, 4).policies] == [1] * 4
+
+
+@pytest.mark.parametrize("goals", [[(11, 11)], [(0, 11), (11, 0)]])
+def test_ending_at_once_agrees_with_policy_iteration(goals, monkeypatch):
+    grid = lpmdp.envs.grid_world(12)
+    frame = grid.to_frame()
+    if len(goals) > 1:
+        frame = frame[["state", "action", "next_state", "probability", "reward"]]
+        frame = frame[~frame["state"].isin(goals)]
+        grid = lpmdp.from_frame(frame, discount=0.9, terminal=[*goals, (11, 11)], start=(2, 3))
+    quick = lpmdp.solve_average(grid)
+    monkeypatch.setattr("lpmdp.exact.average._by_ending", lambda mdp, costs: None)
+    slow = lpmdp.solve_average(grid)
+    assert quick.occupancy.sum() == pytest.approx(1)
+    shares = Average(grid).occupancy(quick.policy.probabilities)  # tied policies differ in these
+    assert quick.occupancy == pytest.approx(shares)
+    for part in ("gain", "bias"):
+        assert getattr(quick, part) == pytest.approx(getattr(slow, part), abs=1e-6)
