@@ -18,6 +18,7 @@ from lpmdp.inference.estimates import Estimates, estimates_of
 from lpmdp.learners.history import Checkpoint, History, Learned, with_arrays
 from lpmdp.learners.protocol import Learner, Run, is_proposer, proposal, require_heeded, started
 from lpmdp.learners.task import Task
+from lpmdp.model.constraint import as_limits
 from lpmdp.model.graph import hops_to
 from lpmdp.model.mdp import MDP
 from lpmdp.model.policy import Policy, as_policy
@@ -174,9 +175,11 @@ def _count_unseen(task: Task) -> int:
 
 def _warn_if_a_loop_gains(task: Task) -> None:
     seen = task.observations
-    if task.discount == 1 and not task._constraints:
+    if task.discount == 1:
         errors = np.sqrt(seen.variance / np.maximum(seen.count, 1))
         is_known = seen.count >= _FEWEST_TO_JUDGE_NOISE
+        if limits := as_limits(task.mdp, task._constraints):  # a limit may bound a loop
+            is_known &= limits.rows.max(axis=0) <= 0
         warn_if_a_loop_gains(task.mdp, seen.tally.mean, np.where(is_known, errors, np.inf))
 
 

@@ -228,3 +228,16 @@ def test_a_free_closed_loop_counts_as_an_ending():
 def test_a_bad_seed_is_refused(rng):
     with pytest.raises(lpmdp.ModelError, match="rng is"):
         lpmdp.learn(lpmdp.envs.ring(), samples=100, rng=rng)
+
+
+def test_a_loop_that_truly_gains_is_named_unless_a_limit_bounds_it():
+    outcomes = {"wait": [(1, "here", -1)], "leave": [(1, None, 1)]}
+    mdp = lpmdp.from_function("here", lambda s: outcomes, lambda s, a: outcomes[a], discount=1)
+
+    def learned(limited):
+        limit = Constraint(lambda state, action: action == limited, at_most=3)
+        return lpmdp.learn(mdp, "plug-in", samples=200, constraints=[limit], rng=0)
+
+    with pytest.warns(UserWarning, match="it pays not to"):
+        learned("leave")
+    assert lpmdp.evaluate(mdp, learned("wait").policy)[0] == pytest.approx(-3 + 1)
