@@ -26,6 +26,7 @@ from lpmdp.cli.report import (
     add_output,
     check_outputs,
     fact_lines,
+    heading,
     policy_report,
     printed,
     write_output,
@@ -88,6 +89,8 @@ def _against_the_truth(
         amounts = lpmdp.evaluate(mdp, policy, measure=name)
         facts.setdefault("usage", {})[name] = from_start(mdp, amounts)
     board = board_text(mdp, policy, wrong)
+    if board and policy.mixed is None and not (options.json or options.output):
+        return Report({}, "\n".join([*heading(mdp, facts), board]))  # which spares loading pandas
     return policy_report(options, mdp, facts, policy.to_frame(), board, learned)
 
 
@@ -153,8 +156,8 @@ def compare(options: Namespace) -> Report:
         "summary": summary,
         "failures": [failure._asdict() for failure in result.failures],
     }
-    heading = repr(world) if isinstance(world, lpmdp.MDP) else f"{options.model}, with no model"
-    return Report(data, f"{heading}\n{result!r}")
+    title = repr(world) if isinstance(world, lpmdp.MDP) else f"{options.model}, with no model"
+    return Report(data, f"{title}\n{result!r}")
 
 
 def _learners(options: Namespace, world: Any, arguments: dict[str, Any]) -> list[str]:

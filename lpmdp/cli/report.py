@@ -107,7 +107,7 @@ def policy_report(
     A board shows one action a state, so a randomised policy is printed as its table.
     """
     write_output(options, table, result)
-    lines = [repr(mdp), *fact_lines(facts), ""]
+    lines = heading(mdp, facts)
     shown = table
     if "period" in table:
         lines.append("In period 0:")
@@ -116,6 +116,10 @@ def policy_report(
     lines.append(printed(shown) if board is None or is_randomised else board)
     described = {"model": options.model, "sense": mdp.sense, "discount": mdp.discount}
     return Report({**described, **facts, "policy": table}, "\n".join(lines))
+
+
+def heading(mdp: MDP, facts: dict[str, Any]) -> list[str]:
+    return [repr(mdp), *fact_lines(facts), ""]
 
 
 def fact_lines(facts: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A log's rows as episodes: their order, their gaps, their resets, and how each one stops."""
+"""A log's rows as episodes: their order, their gaps, and how each one stops."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -18,7 +18,8 @@ _SORTING = (". Put the rows in order, or pass ", Option("sort", True))
 _ABOUT_EQUAL = 0.15  # so that months of 28 to 31 days are all the usual wait
 _LONG_WAIT = 1.5  # times the usual one
 _ENOUGH_EPISODES = 5  # for their one length to be no accident
-_ENOUGH_STOPS = 3  # for a pattern in all of them to be none
+_ENOUGH_ROWS = 15  # and the same for the steps in fewer, longer ones
+_ODD_ENDING = 3  # so many endings were due after a kind of step that had had none
 _BY_CHANCE = 0.001  # a pattern of endings that is likelier than this may be no pattern
 _MISSED_STOPS = 6  # none of so many that were due happens by chance once in 400 times
 
@@ -48,6 +49,10 @@ class Rows:
     @property
     def pair(self) -> Ints:
         return self.state.astype(np.int64) * (len(self.actions) + 1) + self.action + 1
+
+    def moves_to(self, after: Ints) -> Ints:
+        """A number for each row's state, action and next state."""
+        return self.pair * (len(self.states) + 1) + after
 
     def take(self, kept: Bools) -> "Rows":
         parts: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -192,98 +197,6 @@ def _in_working_days(times: Floats, waits: Floats) -> Floats:
     return waits if (weekday >= 5).any() else waits - 2 * np.diff(weeks, append=weeks[-1])
 
 
-def spent_on_resets(rows: Rows, resets: bool | None) -> Bools:
-    """The rows in which a vector environment only went from its last state to a new first one."""
-    none = np.zeros(len(rows.state), dtype=bool)
-    stopped = rows.terminated | rows.truncated
-    # Where ends fall inside episodes, those are the environments, and each has rows of its own.
-    stops = stopped & ~rows.is_last if (stopped & ~rows.is_last).any() else stopped
-    later = np.flatnonzero(stops[:-1]) + 1
-    if resets is False or not len(later):
-        return none
-    is_given = "next_state" in rows.table
-    fits = (rows.values[later] == 0) & ~stopped[later] & (rows.action[later] != BLANK)
-    if is_given:
-        fits &= rows.state[later] == rows.after[later - 1]
-    if not fits.all() and not (is_given and (rows.values[later] == 0).mean() > 0.5):
-        return none
-    spent = none.copy()
-    spent[later] = True
-    heads = np.append(True, (rows.is_last & ~stops)[:-1]) & ~spent
-    if np.isin(rows.state[later], rows.state[heads]).all():
-        return none  # they are ordinary starts
-
-    acted_in = np.bincount(rows.state[~spent] + 1, minlength=len(rows.states) + 1)[1:] > 0
-    if not fits.all():  # the episodes of several environments may follow each other
-        graves = rows.after[rows.terminated & (rows.after != BLANK)]
-        spent &= (rows.values == 0) & np.isin(rows.state, graves[~acted_in[graves]])
-        if 2 * np.count_nonzero(spent) > len(graves) > 0:
-            raise ModelError(
-                f"The step on {rows.table.where(int(spent.argmax()))} starts where episodes end, "
-                f"as when a vector environment spends a step on a reset. Number the environments, "
-                f"and not their episodes, in the column `episode`. If it is a real step, pass ",
-                Option("resets", False),
-                ".",
-            )
-        return none
-    if resets:
-        return spent
-
-    after = rows.after if is_given else np.roll(rows.state, -1)
-    moves = rows.pair * (len(rows.states) + 1) + after
-    is_new = ~np.isin(moves[spent], moves[~spent & (rows.values == 0)])
-    graves = rows.state[later[rows.terminated[later - 1]]]
-    are_graves = len(graves) > 0 and not acted_in[graves].any()
-    restart = np.isin(after[spent][~rows.is_last[spent] | is_given], rows.state[heads])
-    is_pattern = len(later) >= _ENOUGH_STOPS and is_new.any()
-    if (are_graves and restart.any()) or (
-        is_pattern
-        and ((restart.all() and np.ptp(rows.state[heads]) == 0) or rows.values[~spent].all())
-    ):
-        return spent
-    if is_given and (are_graves or (is_pattern and is_new.mean() > 0.5)):
-        raise _resets_in_doubt(
-            f"Every episode is followed by a step worth 0 from its last state, as on "
-            f"{rows.table.where(later[0])}"
-        )
-    return none
-
-
-def hidden_by_resets(rows: Rows, resets: bool | None) -> Bools:
-    """The steps that were cut short, and show the next episode's start as their next state."""
-    cut = rows.truncated & ~rows.terminated
-    stops = np.flatnonzero((rows.truncated | rows.terminated)[:-1] & (rows.after != BLANK)[:-1])
-    is_chained = len(stops) and (rows.after[stops] == rows.state[stops + 1]).all()
-    if resets is False or "next_state" not in rows.table or not is_chained:
-        return np.zeros_like(cut)
-    if resets:
-        return cut
-    # A run that is merely cut into pieces joins up too, but by moves that it also makes elsewhere.
-    pair = rows.pair
-    moves = pair * (len(rows.states) + 1) + rows.after
-    is_new = np.isin(pair[cut], pair[~cut]) & ~np.isin(moves[cut], moves[~cut])
-    if len(stops) >= _ENOUGH_STOPS and is_new.any():
-        is_one_start = (rows.after[stops] == rows.state[0]).all()
-        moves_recur = 4 * len(np.unique(moves)) < len(moves)
-        if is_one_start or (moves_recur and is_new.sum() >= max(_ENOUGH_STOPS, len(is_new) / 2)):
-            row = int(np.flatnonzero(cut)[is_new.argmax()])
-            raise _resets_in_doubt(
-                f"Every episode stops in the state in which the next begins, as on "
-                f"{rows.table.where(row)}"
-            )
-    return np.zeros_like(cut)
-
-
-def _resets_in_doubt(sign: str) -> ModelError:
-    return ModelError(
-        f"{sign}. If that is a vector environment resetting itself, leave such steps out with ",
-        Option("resets", True),
-        "; if they are real, pass ",
-        Option("resets", False),
-        ".",
-    )
-
-
 def mark_time_limits(rows: Rows, cut_short: bool | None, ordered: bool) -> None:
     """Where `done` may stand for a time limit too, as in old Gym, tell the two apart."""
     done = rows.terminated
@@ -312,7 +225,7 @@ def mark_time_limits(rows: Rows, cut_short: bool | None, ordered: bool) -> None:
     # The longest episode had to end somehow, so the least likely ending is no evidence.
     chances = np.sort((np.bincount(kind, done) / steps)[kinds])[1:]
     are_certain = not (goes_on & (earlier > 0)).any()  # other endings never fail to happen
-    is_odd = (earlier[kinds] == 0) & (steps[kinds] * earlier.sum() / len(done) >= _ENOUGH_STOPS)
+    is_odd = (earlier[kinds] == 0) & (steps[kinds] * earlier.sum() / len(done) >= _ODD_ENDING)
     is_limit = len(kinds) > 0 and (
         chances.prod() < _BY_CHANCE
         or is_odd.any()
@@ -324,9 +237,9 @@ def mark_time_limits(rows: Rows, cut_short: bool | None, ordered: bool) -> None:
     if not cut_short or (has_other_stops and not is_limit):
         return
     if is_limit or are_certain:
-        cut = doubtful | (
-            at_limit & (earlier[kind] == 0) & (ordered and (is_limit or not earlier.any()))
-        )
+        cut = doubtful
+        if ordered and (is_limit or not earlier.any()):  # also in states met only at the limit
+            cut = cut | (at_limit & (earlier[kind] == 0))
         rows.terminated = done & ~cut
         rows.truncated |= cut
     else:
@@ -375,12 +288,15 @@ def _refuse_doubtful_stops(rows: Rows, closing: Bools, unmarked: Bools, reached:
 
     age = _ages(rows)
     lengths = age[unmarked]
-    if len(lengths) >= _ENOUGH_EPISODES and lengths.min() == lengths.max():
+    is_long = len(lengths) >= _ENOUGH_EPISODES or lengths.sum() >= _ENOUGH_ROWS
+    if is_long and lengths.min() == lengths.max():
         raise _stop_in_doubt(rows, unmarked, f"Every episode has {lengths[0]:,} steps")
     pair = _numbered(rows.pair)
     stops = np.bincount(pair, unmarked)
-    if np.bincount(pair, ~unmarked)[stops > 0].sum() < len(lengths):
-        return  # the steps after which episodes stop mostly do stop them
+    mostly_stop = np.bincount(pair, ~unmarked)[stops > 0].sum() < len(lengths)
+    # That says nothing where long episodes each stop after a step that was never taken before.
+    if mostly_stop and (2 * np.count_nonzero(stops) <= len(lengths) or lengths.mean() <= 2):
+        return
     # A record stops whatever the step, while real endings spare some pairs. Compare each step with
     # those of its age, since a machine that has been followed for longer is also more worn.
     due = np.bincount(pair, (np.bincount(age, unmarked) / np.maximum(np.bincount(age), 1))[age])
@@ -388,7 +304,7 @@ def _refuse_doubtful_stops(rows: Rows, closing: Bools, unmarked: Bools, reached:
     excess = due[stops == 0].sum() - due @ spared
     at_limit = unmarked & (age == lengths.max())
     if excess < max(_MISSED_STOPS, 4 * np.sqrt(due**2 @ (spared * (1 - spared)))):
-        raise _stop_in_doubt(rows, unmarked, "Episodes stop after steps that elsewhere go on")
+        raise _stop_in_doubt(rows, unmarked, "No kind of step accounts for where episodes stop")
     if np.prod(np.sort((stops / np.bincount(pair))[pair[at_limit]])[1:]) < _BY_CHANCE:
         raise _stop_in_doubt(rows, at_limit, f"Many episodes stop at {lengths.max():,} steps")
 

@@ -14,14 +14,13 @@ from lpmdp.tables.episodes import (
     CUTTING,
     Rows,
     gaps_in_time,
-    hidden_by_resets,
     in_order,
     mark_endings,
     mark_time_limits,
-    spent_on_resets,
 )
 from lpmdp.tables.labels import ENDING, actions_of, labels_of, refuse_blank, refuse_lookalikes
 from lpmdp.tables.logs import SKIPPING, report_skipped
+from lpmdp.tables.resets import hidden_by_resets, spent_on_resets
 from lpmdp.tables.sources import open_table
 from lpmdp.tables.table import Columns, FilePath, Schema, Sheets, Table, key_of, spells
 from lpmdp.tables.times import Clock, clocks_of

@@ -8,6 +8,7 @@ import numpy as np
 
 from lpmdp._base.arrays import Bools, Ints, first
 from lpmdp._base.errors import ModelError, Option
+from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.model.labels import Labels
 from lpmdp.tables.cells import BLANK, as_flag, distinct_cells
 from lpmdp.tables.labels import matching
@@ -203,7 +204,9 @@ def refuse_missed_episodes(
             is_suspect = False
         else:
             is_text = not all(re.fullmatch(r"[-+\d.,eE]+", str(cell)) for cell in cells)
-            is_own = is_text and _surprise(pair, unit) > 0  # and not a name for the state or action
+            is_own = (
+                is_text and _surprise(pair, unit) > SIX_DIGITS
+            )  # and not a name for the state or action
             is_suspect = (
                 in_blocks or _take_turns(unit) or (is_own and _foretells(unit, pair, state))
             )
@@ -227,14 +230,15 @@ def _foretells(unit: Ints, pair: Ints, state: Ints) -> bool:
     order = np.argsort(unit, kind="stable")
     same = np.diff(unit[order]) == 0
     earlier, later = order[:-1][same], order[1:][same]
-    return _surprise(pair[earlier], state[later]) < _surprise(pair[later - 1], state[later])
+    gain = _surprise(pair[later - 1], state[later]) - _surprise(pair[earlier], state[later])
+    return gain > SIX_DIGITS
 
 
 def _surprise(given: Ints, outcome: Ints) -> float:
     """The conditional entropy of the outcomes, times their number."""
     both = given * (int(outcome.max()) + 2) + outcome + 1
     counts = [np.unique(keys, return_counts=True)[1] for keys in (given, both)]
-    return round(float(counts[0] @ np.log(counts[0]) - counts[1] @ np.log(counts[1])), 6)
+    return float(counts[0] @ np.log(counts[0]) - counts[1] @ np.log(counts[1]))
 
 
 def _spare_columns(table: Table) -> Iterator[tuple[str, str | int, list[str]]]:

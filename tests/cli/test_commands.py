@@ -276,7 +276,10 @@ def test_a_feature_prices_what_the_log_never_saw(run, write):
     command = ["solve", model, "--discount", 0, "--log", log, "--start", "b"]
     assert "--feature" in run(*command)[2]
     found = json.loads(run(*command, "--feature", "km", "--json")[1])
-    assert (found["objective"], found["unseen_share"]) == pytest.approx((19.5, 1), rel=0.05)
+    mdp = lpmdp.read_csv(model, discount=0, measures=["km"], start="b")
+    fitted = lpmdp.fit(mdp, lpmdp.read_observations(log, mdp), features=["km"])
+    assert fitted.estimates["estimate"].iloc[-1] == pytest.approx(19.5, abs=0.5)
+    assert (found["objective"], found["unseen_share"]) == pytest.approx((fitted.objective, 1))
 
 
 def test_counts_and_trends_leave_a_policy_with_no_bound(facts, write):

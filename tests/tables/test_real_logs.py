@@ -122,7 +122,7 @@ def outcomes(seed, path):
     return found
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 818, 862, 913])
 def test_no_way_to_write_a_log_gives_another_model(seed, tmp_path):
     found = outcomes(seed, tmp_path / "log.csv")
     assert "wrong" not in found

@@ -142,7 +142,7 @@ def pools(stops):
 
 def test_a_record_that_merely_stops_is_told_from_an_ending():
     ragged = pools(lambda state, draw: draw < 0.1)
-    with pytest.raises(ModelError, match="elsewhere go on.*cut_short=True"):
+    with pytest.raises(ModelError, match="accounts for.*cut_short=True"):
         lpmdp.read_experience(ragged)
     assert lpmdp.read_experience(ragged, cut_short=False).terminated.sum() == 40
     going_on = lpmdp.estimate(lpmdp.read_experience(ragged, cut_short=True), discount=0.9)

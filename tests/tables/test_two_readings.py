@@ -75,6 +75,12 @@ def test_records_that_merely_stop(machines, ageing):
     assert values(lpmdp.read_experience(log, cut_short=True), 0.99)[0] == pytest.approx(200)
 
 
+def test_records_that_stop_in_states_never_met_before():
+    rows = [(bus, 100 * bus + month, "run", 2) for bus in range(6) for month in range(8 + bus)]
+    with pytest.raises(ModelError, match="cut_short=True"):
+        lpmdp.read_experience(pd.DataFrame(rows, columns=["episode", "state", "action", "cost"]))
+
+
 def test_episodes_that_all_stop_in_a_state_that_no_row_leaves(read):
     text = (
         "episode,state,action,cost,next_state / 1,ill,pill,1,ill / 1,ill,pill,1,cured / "
@@ -306,6 +312,38 @@ def test_a_vector_environment_spends_a_step_on_each_reset(copies, dropped):
         steps = lpmdp.read_experience(log, **options)
     assert lpmdp.solve(lpmdp.estimate(steps, discount=0.9)).objective == pytest.approx(0.59049)
     assert len(lpmdp.read_experience(log, resets=False, **options)) > len(steps) + 600
+
+
+def test_resets_among_the_episodes_of_several_environments():
+    log = lake_steps(3)
+    stops = log["terminations"] | log["truncations"]
+    episode = 10_000 * (stops.groupby(log["env"]).cumsum() - stops) + log.pop("env")
+    with pytest.raises(ModelError, match="Number the environments"):
+        lpmdp.read_experience(log.assign(episode=episode), sort=True)
+
+
+@pytest.mark.parametrize("name", ["Taxi-v4", "Blackjack-v1"])
+def test_resets_to_many_starts_are_left_out_or_refused(name):
+    envs = gymnasium.make_vec(name, 1, vectorization_mode="sync")
+    envs.action_space.seed(0)
+    state, _ = envs.reset(seed=0)
+    rows = []
+    for _ in range(1000):
+        action = envs.action_space.sample()
+        after, reward, ended, cut, _ = envs.step(action)
+        here, there = (tuple(np.ravel(seen).tolist()) for seen in (state, after))
+        rows.append((here, action[0], reward[0], there, ended[0], cut[0]))
+        state = after
+    log = pd.DataFrame(
+        rows, columns=["state", "action", "reward", "next_state", "ends", "truncated"]
+    )
+    real = len(log) - (log["ends"] | log["truncated"])[:-1].sum()
+    if name == "Blackjack-v1":  # whose real steps are often worth 0 too
+        with pytest.raises(ModelError, match="resets=True"):
+            lpmdp.read_experience(log)
+    with pytest.warns(UserWarning, match="spent on its resets"):
+        steps = lpmdp.read_experience(log, resets=name == "Blackjack-v1" or None)
+    assert len(steps) == real
 
 
 def test_a_reset_in_the_same_step_hides_where_a_cut_step_led():
