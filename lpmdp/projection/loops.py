@@ -1,5 +1,7 @@
 """At discount 1: costs and flows that would send a policy round in circles, and their mends."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints, typical_size
@@ -16,6 +18,9 @@ _MARGIN = 1.0
 _BEYOND_DOUBT = 5.0
 _ERROR_RANGE = 30.0  # errors are taken to lie within this factor of the usual one
 
+# A learner asks about the same model in every round.
+_looping_pairs: WeakKeyDictionary[Dynamics, Bools] = WeakKeyDictionary()
+
 
 def without_gaining_loops(
     mdp: MDP, costs: Floats, errors: Floats | None = None, limits: Limits | None = None
@@ -30,7 +35,9 @@ def without_gaining_loops(
     dynamics = mdp.dynamics
     if dynamics.discount < 1 or costs.min() >= 0:
         return costs
-    looping = Graph(dynamics).end_components()[1]
+    if dynamics not in _looping_pairs:
+        _looping_pairs[dynamics] = Graph(dynamics).end_components()[1]
+    looping = _looping_pairs[dynamics]
     if not (costs[looping] < 0).any() or _has_optimum(mdp, costs):
         return costs
     errors = np.zeros(len(costs)) if errors is None else errors
