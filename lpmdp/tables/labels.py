@@ -69,7 +69,7 @@ def labels_of(table: Table, *roles: str, known: Labels | None = None) -> tuple[L
     positions: list[Ints] = []
     for codes, distinct in columns:
         own_places = np.append(places[: len(distinct)], BLANK).astype(np.int32)
-        positions.append(own_places[codes])
+        positions.append(own_places.take(codes))
         places = places[len(distinct) :]
     return Labels(kind, labels), positions
 

@@ -233,17 +233,19 @@ def pairs_of(table: Table, space: Space, may_be_blank: bool = False, mend: Any =
     row = first((pairs < 0) & is_named)
     if row is not None:
         raise ModelError(f"On {table.where(row)}: {space.unavailable(state[row], action[row])}")
-    return np.where(is_named, pairs, BLANK)
+    pairs[~is_named] = BLANK
+    return pairs
 
 
 def _positions(table: Table, labels: Labels) -> Ints:
     """Each row's position among the model's labels, or BLANK."""
     cells, (codes,) = labels_of(table, labels.kind, known=labels)
     found = matching(labels, list(cells.labels))
-    row = first(np.array([*(at is None for at in found), False])[codes])
+    is_unknown = np.array([*(at is None for at in found), False])
+    row = first(is_unknown[codes]) if is_unknown.any() else None
     if row is not None:
         raise ModelError(f"On {table.where(row)}: {labels.missing(cells[codes[row]])}")
-    return np.array([BLANK if at is None else at for at in [*found, None]], dtype=np.int64)[codes]
+    return np.array([BLANK if at is None else at for at in [*found, None]], np.int32).take(codes)
 
 
 def _check_range(table: Table, sense: str, values: Floats, limits: tuple[float, float]) -> None:
