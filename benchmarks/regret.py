@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 
 import lpmdp
-from benchmarks.family import Case, family, named_cases
-from benchmarks.models import noisy_sampler
+from benchmarks.family import Case, family, named_cases, numbered
+from benchmarks.models import garnet, noisy_sampler
 from benchmarks.tools import header, row
 
 SEEDS = range(10)
@@ -92,6 +92,39 @@ def drifting_costs() -> None:
     row(*(f"{np.mean(run):.2g}" for run in runs))
 
 
+# How far the costs have gone from the first ones to fresh ones, by the share of the run.
+DRIFTS = {
+    "Stay": lambda time: 0,
+    "Are drawn afresh after 60% of the run": lambda time: time >= 0.6,
+    "Move in a straight line to fresh ones": lambda time: time,
+}
+
+
+def regret_in_force(learner: object, drift, seed: int, rounds: int = 200) -> float:
+    """The mean regret from round 20 on, of a study that is told 2,000 even samples a round."""
+    mdp = numbered(garnet(40, 5, 5, 0.95, seed).build())
+    rng = np.random.default_rng(1000 + seed)
+    fresh = rng.permutation(mdp.costs)
+    pairs = np.repeat(np.arange(len(fresh)), 10)
+    table = mdp.space.to_frame().iloc[pairs]
+    study = lpmdp.Study(mdp.without_costs(), learner, rng=seed)
+    found = []
+    for turn in range(rounds):
+        costs = mdp.costs + drift(turn / rounds) * (fresh - mdp.costs)
+        study.tell(table.assign(cost=rng.normal(costs[pairs])))
+        if turn >= 20:
+            found.append(lpmdp.regret(mdp.replace(costs=costs), study.policy))
+    return float(np.mean(found))
+
+
+def drifting_study() -> None:
+    learners = ("focused-psgd", "plug-in")
+    header("The costs", *learners)
+    for name, drift in DRIFTS.items():
+        runs = ([regret_in_force(learner, drift, seed) for seed in SEEDS] for learner in learners)
+        row(name, *(f"{np.mean(run):.2g}" for run in runs))
+
+
 def along_a_trajectory() -> None:
     dealt = lpmdp.from_gymnasium("Blackjack-v1")
     cases = [
@@ -131,6 +164,7 @@ def certificates() -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    for table in (any_pair, other_models, drifting_costs, along_a_trajectory, certificates):
+    drifts = (drifting_costs, drifting_study)
+    for table in (any_pair, other_models, *drifts, along_a_trajectory, certificates):
         table()
         print()

@@ -1,14 +1,21 @@
-"""Made-up models whose costs have a structure, which the learner is not told."""
+"""Models whose costs have a structure, which the learner is not told. Most are made up.
 
+`python -m benchmarks.structured FOLDER` adds Anaheim, from the TNTP files in that folder.
+"""
+
+import sys
+import warnings
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 from scipy import sparse, stats
 
 import lpmdp
 from benchmarks.family import Case, Noise
+from benchmarks.tools import header, row
 
 
 def model(states, actions, moves, cost, discount) -> lpmdp.MDP:
@@ -16,7 +23,7 @@ def model(states, actions, moves, cost, discount) -> lpmdp.MDP:
     place = {state: position for position, state in enumerate(states)}
     pairs = [(state, action) for state in states for action in actions(state)]
     names = list(dict.fromkeys(action for _, action in pairs))
-    entries = [(row, place[to], p) for row, pair in enumerate(pairs) for to, p in moves(*pair)]
+    entries = [(at, place[to], p) for at, pair in enumerate(pairs) for to, p in moves(*pair)]
     rows, columns, chances = zip(*entries, strict=True)
     return lpmdp.from_pairs(
         sparse.csr_array((chances, (rows, columns)), (len(pairs), len(states))),
@@ -69,8 +76,8 @@ def inventory_features(mdp: lpmdp.MDP) -> dict[str, np.ndarray]:
     }
 
 
-def habit_log(case: Case, periods: int, seed: int, below=15, up_to=35) -> lpmdp.Observations:
-    """An inventory's record under the habit of filling up whenever the stock is low."""
+def habit_log(case: Case, periods: int, seed: int) -> lpmdp.Observations:
+    """An inventory's record under the habit of ordering 20 to 30 whenever the stock is below 12."""
     mdp = case.mdp
     rng = np.random.default_rng(seed)
     first = np.searchsorted(mdp.pair_states, mdp.states)
@@ -78,7 +85,7 @@ def habit_log(case: Case, periods: int, seed: int, below=15, up_to=35) -> lpmdp.
     pairs = []
     stock = 0
     for _ in range(periods):
-        pairs.append(first[stock] + (up_to - stock) * (stock < below))
+        pairs.append(first[stock] + rng.integers(20, 31) * (stock < 12))
         stock = rng.choice(len(first), p=moves[pairs[-1]])
     pairs = np.array(pairs)
     log = lpmdp.Observations(mdp)
@@ -110,14 +117,22 @@ def roads(folder: Path, city: str = "Anaheim", goal: int = 10, samples: int = 30
     net = np.loadtxt(folder / f"{city}_net.tntp", comments=("<", "~"), usecols=(0, 1, 4))
     lines = (folder / f"{city}_flow.tntp").read_text().splitlines()
     times = np.loadtxt([line for line in lines if line.strip()[:1].isdigit()], usecols=3)
-    import networkx as nx
-
     graph = nx.DiGraph()
     for (start, end, free), time in zip(net, times, strict=True):
         graph.add_edge(int(start), int(end), cost=time, free=free)
     mdp = lpmdp.from_networkx(graph, terminal=[goal], discount=1)
     free = [graph.edges[pair]["free"] if pair in graph.edges else 0.0 for pair in mdp.pairs]
     return Case(city, mdp, samples, lognormal(mdp, 0.5), {"free-flow time": np.array(free)})
+
+
+def bargain(depth: float, per_pair: int, seed: int) -> Case:
+    """One choice among 200 whose costs lie on a curve, but for one that is `depth` below all."""
+    costs = 4 * np.linspace(-0.5, 0.5, 200) ** 2
+    costs[np.random.default_rng(seed).integers(200)] = -depth
+    mdp = lpmdp.from_pairs(
+        np.zeros((200, 1)), [0] * 200, range(200), costs=costs, ending=[1] * 200, discount=1
+    )
+    return Case("bargain", mdp, 200 * per_pair, normal(mdp, 1))
 
 
 # The family: each kind of model draws its own size and figures.
@@ -216,3 +231,37 @@ def structured_family(seed: int = 0, each: int = 4) -> Iterator[Case]:
     for _ in range(each):
         for kind in (_queues, _stock, _machines, _reservoir, _terrain, _staffing):
             yield kind(rng)
+
+
+def mean_regret(case: Case, learner: object, factor: float = 1, seeds: int = 10) -> float:
+    return float(np.mean([case.regret(learner, seed, factor) for seed in range(seeds)]))
+
+
+def main(folder: str | None = None) -> None:
+    warnings.simplefilter("ignore")
+    alone = lpmdp.FocusedPSGD(shrinkage=False)
+    header("Model", "Samples", "Default", "Each pair alone", "The same, 10× the samples")
+    for case in [queue(), inventory(), fleet(), *([roads(Path(folder))] if folder else [])]:
+        plain = case._replace(features=None)
+        means = mean_regret(case, None), mean_regret(plain, alone), mean_regret(plain, alone, 10)
+        row(case.name, f"{case.samples:,}", *(f"{mean:.2g}" for mean in means))
+
+    print()
+    header("Model", "Samples", "Default", "Each pair alone, 8× the samples")
+    for case in structured_family():
+        means = mean_regret(case, None), mean_regret(case, alone, 8)
+        row(case.name, f"{case.samples:,}", *(f"{mean:.2g}" for mean in means))
+
+    case = inventory()
+    features = inventory_features(case.mdp)
+    fits = [
+        lpmdp.fit(case.mdp, habit_log(case, 500, seed), features=features) for seed in range(10)
+    ]
+    regret = np.mean([lpmdp.regret(case.mdp, fitted.policy) for fitted in fits])
+    found = sum(bargain(1, 10, seed).regret(None, seed) == 0 for seed in range(40))
+    print(f"\nFrom 500 periods of one habit, with four features, fit has a regret of {regret:.2g}.")
+    print(f"A bargain among smooth costs is found in {found} of 40 runs.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:2])

@@ -121,7 +121,7 @@ def loud_pairs(tally: Tally) -> Bools:
     """
     own = np.where(tally.count >= 2, tally.squares / np.maximum(tally.count - 1, 1), 0.0)
     if not own.any():
-        return own > 0
+        return np.zeros(len(own), dtype=bool)
     is_wide: Bools = own > _LOUD * np.quantile(own[own > 0], 0.25)
     if not is_wide.any():
         return is_wide

@@ -87,7 +87,7 @@ class Contrast:
     @property
     def strength(self) -> float:
         """How well a change at this moment explains the samples, or 0 if chance could."""
-        compared = np.count_nonzero(self.is_compared)
+        compared = int(self.is_compared.sum())
         if self.is_widespread:
             return float(self.evidence.sum())
         is_alarming = self.evidence.max() > 2 * (_RARITY + 1 + np.log(max(compared, 1)))

@@ -2,10 +2,11 @@
 
 Each becomes a block of columns: hat functions, between whose knots a curve is a straight line. A
 block has several shapes, such as a slope or a smooth curve, each of which is a prior for the
-curve's heights at the knots. `pooling` finds out from the samples which shapes are there.
+curve's heights at the knots. `regression` finds out from the samples which shapes are there.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations
 from numbers import Real
@@ -17,6 +18,7 @@ from scipy import sparse
 from lpmdp._base.arrays import Floats, Ints, Sparse, first
 from lpmdp._base.errors import ModelError
 from lpmdp._base.tolerances import NEGLIGIBLE, SIX_DIGITS
+from lpmdp.data.observations import LARGEST_VALUE
 from lpmdp.inference.belief import evenly
 from lpmdp.model.inputs import is_frame, is_series, per_pair
 from lpmdp.model.labels import Labels
@@ -28,7 +30,7 @@ Features: TypeAlias = Mapping[str, Any] | Iterable[str] | None
 _MOST_PARTS = 30  # of a label
 _MOST_COLUMNS = 400
 _CURVE_COLUMNS = 240  # the curves' part of them; the rest is for surfaces
-_CURVE_KNOTS = 40
+_CURVE_KNOTS = 64
 _SURFACE_KNOTS = 7
 _FEW_LEVELS = 12  # a surface gives each of so many names a knot of its own
 
@@ -39,7 +41,8 @@ def as_features(mdp: MDP, features: Features) -> dict[str, Floats]:
         return {}
     given: Any = [features] if isinstance(features, str) else features
     is_named = isinstance(given, Mapping) or is_frame(given)
-    names = list(given) if isinstance(given, Iterable) and not is_series(given) else [None]
+    is_list = isinstance(given, Iterable) and not is_series(given)
+    names: list[Any] = list(given) if is_list else [given]
     if not all(isinstance(name, str) for name in names):
         raise ModelError(
             'features must map names to numbers, as in {"length": per_pair}, or list the names '
@@ -62,35 +65,51 @@ def _checked(mdp: MDP, name: str, given: Any) -> Floats:
     return numbers
 
 
+@dataclass(frozen=True, eq=False)
 class Part:
     """A number for each state, action or pair. Names are numbered in the order of their listing."""
 
-    def __init__(self, name: str, numbers: Floats, index: Ints | None, is_name: bool = False):
-        self.name = name
-        self.numbers = numbers
-        self.index = index  # each pair's place in the numbers, if they do not follow the pairs
-        self.is_name = is_name
+    name: str
+    numbers: Floats
+    index: Ints | None  # each pair's place in the numbers, if they do not follow the pairs
+    is_name: bool = False
 
-    def at(self, pairs: Ints) -> Floats:
+    def at(self, pairs: Ints | slice) -> Floats:
         return self.numbers[pairs if self.index is None else self.index[pairs]]
 
 
+@dataclass(eq=False)
 class Block:
     """Columns of F, and the shapes that the prior of their coefficients may be a sum of.
 
-    A shape is a matrix Z, which stands for the covariance ZZᵀ. Its mean variance is 1.
+    A shape is a matrix Z, which stands for the covariance ZZᵀ, scaled to a mean variance of 1.
+    A break is a shape of one column: a jump or a kink at one knot.
     """
 
-    def __init__(self, name: str, rows: Callable[[Ints], Sparse], shapes: Sequence[Floats]):
-        self.name = name
-        self.rows = rows
-        self.size = len(shapes[0])
-        self.n_shapes = len(shapes)
-        self._shapes = shapes
+    name: str
+    rows: Callable[[Ints], Sparse]  # those of some pairs
+    shapes: Sequence[Floats]
+    breaks: Floats
+    part: Part | None = None  # what it is a curve in, if it is one
+    is_given: bool = False  # by the user, who vouches for its first shape: the slope
+
+    @property
+    def size(self) -> int:
+        return len(self.breaks)
+
+    @property
+    def n_scales(self) -> int:
+        return len(self.shapes) + len(self.breaks.T)
 
     @cached_property
     def covariances(self) -> Floats:
-        return np.array([z @ z.T * (self.size / np.sum(z**2)) for z in self._shapes])
+        return np.array([z @ z.T * (self.size / np.sum(z**2)) for z in self.shapes])
+
+    def covariance(self, scales: Floats) -> Floats:
+        """The prior's, given a variance for each shape and then for each break."""
+        whole, local = np.split(scales, [len(self.shapes)])
+        covariance: Floats = self.covariances.T @ whole + (self.breaks * local) @ self.breaks.T
+        return covariance
 
 
 class _Axis(NamedTuple):
@@ -111,18 +130,18 @@ class _Axis(NamedTuple):
             return [free] * 3
         return [_centred(self._places), _centred(np.exp(-8 * self._distances**2)), free]
 
-    def shapes(self) -> list[Floats]:
-        """A curve's shapes. Its ends, such as an empty store or a full queue, may stand out."""
+    def shapes(self) -> tuple[list[Floats], Floats]:
+        """A slope, many small kinks, many small jumps, and unrelated heights; and the breaks."""
         free = _centred(np.eye(len(self.knots)))
         if len(self.knots) == 2:
-            return [free]
+            return [free], free[:, :0]
         places = self._places
         widths = np.sqrt(np.diff(places[:, 0]))
-        steps = _centred((places > places[:-1].T) * widths)
-        bends = _centred(np.maximum(places - places[1:-1].T, 0) * widths[1:])
         slope = _centred(places)
-        bends -= slope @ (slope.T @ bends) / np.sum(slope**2)
-        return [slope, bends, steps, free, free[:, :1], free[:, -1:]]
+        jumps = _centred((places > places[:-1].T).astype(float))
+        kinks = _centred(np.maximum(places - places[1:-1].T, 0))
+        kinks -= slope @ (slope.T @ kinks) / np.sum(slope**2)
+        return [slope, kinks * widths[1:], jumps * widths, free], np.hstack([jumps, kinks])
 
     @property
     def _places(self) -> Floats:
@@ -149,13 +168,14 @@ def blocks_of(mdp: MDP, features: Mapping[str, Floats]) -> list[Block]:
     ending = mdp.ending + mdp.transitions @ space.terminal.astype(float)
     parts = _distinct([*given, *actions, *states], live)
     curves = _distinct([*parts, Part("the chance of ending", ending, None)], live)
-    arrivals = [part for part in states if np.ptp(part.numbers) > 0]
+    arrivals = [part for part in states if varies(part.numbers)]
 
     most = int(np.clip(_CURVE_COLUMNS // max(len(curves) + len(arrivals), 1), 3, _CURVE_KNOTS))
+    one = np.ones((1, 1))
     blocks = [
-        Block("", lambda pairs: sparse.csr_array(np.ones((len(pairs), 1))), [np.ones((1, 1))])
+        Block("", lambda pairs: sparse.csr_array(np.ones((len(pairs), 1))), [one], one[:, :0])
     ]
-    blocks += [_curve(_axis(part, part.at(live), most)) for part in curves]
+    blocks += [_curve(_axis(part, part.at(live), most), part in given) for part in curves]
     blocks += [_arrival(mdp, _axis(part, part.numbers, most)) for part in arrivals]
     room = _MOST_COLUMNS - sum(block.size for block in blocks)
     for block in _joint_blocks(parts, states, actions, live):
@@ -173,6 +193,10 @@ def _joint_blocks(
     for part in parts:
         axes[part] = _axis(part, part.at(live), _FEW_LEVELS if part.is_name else _SURFACE_KNOTS)
     for two in combinations(axes.values(), 2):
+        few, many = sorted(two, key=lambda axis: len(axis.knots))
+        if few.part.is_name and not many.part.is_name:  # a curve for each name has room for more
+            many = _axis(many.part, many.part.at(live), max(60 // len(few.knots), _SURFACE_KNOTS))
+            two = (few, many)
         yield _surface(two)
     for action in (part for part in actions if part in axes):
         for two in combinations((axes[part] for part in states if part in axes), 2):
@@ -180,9 +204,10 @@ def _joint_blocks(
     numbered = [part for part in parts if part.index is not None and not part.is_name]
     wide = [part for part in numbered if len(axes[part].knots) == _SURFACE_KNOTS]
     for one, other in combinations(wide[:4], 2):
-        every = np.arange(len(np.asarray(one.index)))
-        difference = Part(f"{one.name} - {other.name}", one.at(every) - other.at(every), None)
-        if np.ptp(difference.at(live)) > 0:
+        difference = Part(
+            f"{one.name} - {other.name}", one.at(slice(None)) - other.at(slice(None)), None
+        )
+        if varies(difference.at(live)):
             yield _curve(_axis(difference, difference.at(live), _CURVE_KNOTS))
 
 
@@ -199,11 +224,9 @@ def _label_parts(labels: Labels, index: Ints) -> list[Part]:
                 fields[name][position] = value
     parts = []
     for name, values in fields.items():
-        is_number = np.array([isinstance(value, Real) and abs(value) < 1e300 for value in values])
+        numbers = np.array([_as_number(value) for value in values])
+        is_number = ~np.isnan(numbers)
         if is_number.any():
-            numbers = np.array(
-                [v if real else np.nan for v, real in zip(values, is_number, strict=True)], float
-            )
             parts.append(Part(name, np.where(is_number, numbers, np.nanmin(numbers)), index))
         if not is_number.all():
             order: dict[Any, int] = {}
@@ -211,6 +234,12 @@ def _label_parts(labels: Labels, index: Ints) -> list[Part]:
             codes = np.array([order.setdefault(value, len(order)) for value in names], float)
             parts.append(Part(name, codes, index, is_name=True))
     return parts
+
+
+def _as_number(value: Any) -> float:
+    """NaN for anything but a number of a size to do sums with."""
+    is_number = isinstance(value, Real)
+    return float(value) if is_number and abs(value) < LARGEST_VALUE else np.nan
 
 
 def _fields(name: str, label: Any) -> Iterator[tuple[str, Any]]:
@@ -254,18 +283,18 @@ def _matrix(columns: Ints, weights: Floats, size: int) -> Sparse:
     return matrix
 
 
-def _curve(axis: _Axis) -> Block:
+def _curve(axis: _Axis, is_given: bool = False) -> Block:
     def rows(pairs: Ints) -> Sparse:
         return _matrix(*axis.hats(axis.part.at(pairs)), len(axis.knots))
 
-    return Block(axis.part.name, rows, axis.shapes())
+    return Block(axis.part.name, rows, *axis.shapes(), axis.part, is_given)
 
 
 def _arrival(mdp: MDP, axis: _Axis) -> Block:
     """A cost that falls due on arrival: the mean of a curve over the next states."""
     hats = _matrix(*axis.hats(axis.part.numbers), len(axis.knots))
     moves = mdp.transitions
-    return Block(f"next {axis.part.name}", lambda pairs: moves[pairs] @ hats, axis.shapes())
+    return Block(f"next {axis.part.name}", lambda pairs: moves[pairs] @ hats, *axis.shapes())
 
 
 def _surface(axes: Sequence[_Axis]) -> Block:
@@ -285,4 +314,5 @@ def _surface(axes: Sequence[_Axis]) -> Block:
     grades = zip(*(axis.grades() for axis in axes), strict=True)
     shapes = [reduce(np.kron, grade) for grade in grades]
     are_names = all(axis.part.is_name or len(axis.knots) == 2 for axis in axes)
-    return Block(" × ".join(axis.part.name for axis in axes), rows, shapes[: 1 if are_names else 3])
+    name = " × ".join(axis.part.name for axis in axes)
+    return Block(name, rows, shapes[: 1 if are_names else 3], shapes[0][:, :0])

@@ -12,7 +12,7 @@ from lpmdp._base.results import Share
 from lpmdp.data.observations import Observations, check_observations, unseen_pairs
 from lpmdp.exact.solution import Solution
 from lpmdp.exact.solve import solve
-from lpmdp.inference.belief import separately
+from lpmdp.inference.belief import Belief, separately
 from lpmdp.inference.drift import Memory
 from lpmdp.inference.estimates import Estimates, estimates_of
 from lpmdp.inference.features import Features, as_features, varies
@@ -86,7 +86,8 @@ def fit(
         value is infinitely bad.
     features : mapping or list of str
         Known quantities that may foretell a pair's cost, as in `learn`. The estimates are then
-        pooled, and a pair never observed is priced one standard deviation worse than its estimate.
+        pooled, and a pair never observed is priced worse than its estimate: by one standard
+        deviation, or up to three if it lies far from all that was seen.
     constraints : list of Constraint
         As in `solve`.
 
@@ -121,14 +122,14 @@ def fit(
     live = mdp.dynamics.live_pairs
     if len(live) and any(varies(numbers[live]) for numbers in named.values()):
         pool = Pool(mdp, named)
-        pool.learn(tally, cautious=True)
+        pool.learn(tally, is_cautious=True)
         belief = pool.pooled(tally)
     missing = np.union1d(unseen_pairs(observations), np.flatnonzero(memory.outdated))
     if len(missing) and unseen is None and belief.shared is None:
         raise _unpriced(observations, memory, bool(named))
 
     costs = belief.mean.copy()
-    costs[missing] += belief.sd[missing]
+    costs[missing] += _margins(belief, missing)
     if value is not None:
         costs[missing] = value if mdp.sense == "cost" else -value
     if avoid and len(missing):
@@ -140,6 +141,14 @@ def fit(
         belief=estimates_of(observations, belief, memory.change),
         unseen_share=0.0 if avoid else _share_of_cost(solution, costs, missing),
     )
+
+
+def _margins(belief: Belief, pairs: Ints) -> Floats:
+    """One standard deviation, or up to three for a pair so far from the log that it is a guess."""
+    noise = np.median(belief.noise[belief.tally.count > 0]) if belief.shared else 0.0
+    doubts = belief.sd[pairs]
+    margins: Floats = doubts * np.clip(doubts / (noise or np.inf) - 2, 1, 3)
+    return margins
 
 
 def _unpriced(observations: Observations, memory: Memory, has_features: bool) -> ModelError:

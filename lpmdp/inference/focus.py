@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from lpmdp._base.arrays import Floats, Ints
 from lpmdp.exact.bellman import Estimate
@@ -17,6 +18,7 @@ from lpmdp.projection.loops import without_gaining_loops
 _RIVALS = 4
 _NEW_RIVALS = 1
 _EVEN_SHARE = 1 / 3  # so that no pair is written off: a rare refund may not have come up yet
+_WATCHING_SHARE = 0.1  # of each round. It counts towards that third
 _CHECKING_SHARE = 1 / 3  # at most, of the rest, for pairs that may be exceptions to the pooling
 _ROUGH = 0.1  # of the least standard error: how exactly the model is solved
 _LEAST_EXPONENT = -200.0  # keeps clear of subnormal numbers, on which arithmetic is slow
@@ -70,9 +72,10 @@ class Focus:
         weights = _decision_weights(gaps, advantages.errors(belief.own_sd, signs, draws), visits)
         probes = advantages.transposed_times(signs * np.sqrt(weights)[:, None])
         unit = belief.sd.max()  # so that fourth powers of the costs stay within range
-        effects = np.sqrt(mean_square(belief.covariance_times(probes) / unit**2))
-        noise = np.where(belief.noise > 0, belief.noise, np.inf)
-        wanted = (belief.tally.count + 1) * effects * (unit / noise)
+        noise = np.where(belief.noise > 0, belief.noise / unit, np.inf)
+        gains = mean_square(belief.covariance_times(probes) / unit**2) / noise**2
+        # At the best design every sampled pair's next sample gains alike. This step leads there.
+        wanted = (belief.tally.count + 1) * gains
         return with_even_share(self._mdp, _with_checks(wanted, belief, gaps, visits), _EVEN_SHARE)
 
     def _plausible_visits(self, belief: Belief, best: Estimate, iterate: bool) -> Floats:
@@ -89,12 +92,19 @@ class Focus:
 
 
 def _with_checks(wanted: Floats, belief: Belief, gaps: Floats, visits: Floats) -> Floats:
-    """Add samples for the pairs that their own samples have not ruled out, in case of a bargain."""
+    """Add samples for each pair by the chance that it is a bargain, which no pooling foretells.
+
+    A bargain is a cost low enough to change the decision. Its odds are those of the pair's own
+    samples under such a cost, against the same under the estimate.
+    """
     assert belief.shared is not None
     count = belief.tally.count
-    own_gaps = np.where(count > 0, np.maximum(gaps + belief.tally.mean - belief.mean, 0), 0)
-    errors = belief.noise / np.sqrt(np.maximum(count, 0.25))
-    checks = belief.noise * np.sqrt(_decision_weights(own_gaps, errors, visits))
+    errors = np.where(belief.noise > 0, belief.noise, np.inf) / np.sqrt(np.maximum(count, 1))
+    surprise = (belief.tally.mean - belief.mean) / errors
+    margin = np.where(np.isfinite(gaps), gaps, 0.0) / errors + surprise
+    evidence = special.log_ndtr(-margin) + surprise**2 / 2 - np.log(np.maximum(count, 1)) / 2
+    chances = special.expit(np.where(count > 0, evidence, 0.0) - np.log(len(count)))
+    checks: Floats = chances * np.sqrt(visits) * (np.isfinite(gaps) & (belief.noise > 0))
     if not (checks.any() and wanted.any()):
         return wanted + checks
     checks *= _CHECKING_SHARE * belief.shared.reliance / checks.sum()
@@ -137,17 +147,21 @@ def visits_of(mdp: MDP, choice: Ints, iterate: bool) -> Floats:
     return np.nan_to_num(occupancy[choice], posinf=0.0)
 
 
-def next_counts(shares: Floats, taken: Floats, samples: int, rng: np.random.Generator) -> Ints:
+def next_counts(shares: Floats, taken: Ints, samples: int, rng: np.random.Generator) -> Ints:
     """Share out more samples by how far each pair would fall short of its share of them all.
 
-    Fractions are rounded at random, so that a few samples at a time still reach every pair.
+    A few go to all pairs alike, since one that is far ahead may yet change its cost. Fractions are
+    rounded at random, so that a few samples at a time still reach every pair.
     """
-    shortfalls = np.cumsum(np.maximum(shares * (taken.sum() + samples) - taken, 0.0))
+    lacking = np.maximum(shares * (taken.sum() + samples) - taken, 0.0)
+    watching = _WATCHING_SHARE * (shares > 0) / np.count_nonzero(shares)
+    shortfalls = np.cumsum((1 - _WATCHING_SHARE) * lacking / lacking.sum() + watching)
     edges = np.minimum(shortfalls / shortfalls[-1] * samples + rng.random(), samples)
-    return np.diff(edges.astype(np.int64), prepend=0)
+    counts: Ints = np.diff(edges.astype(np.int64), prepend=0)
+    return counts
 
 
-def levelled(taken: Floats, level: int, samples: int, rng: np.random.Generator) -> Ints:
+def levelled(taken: Ints, level: int, samples: int, rng: np.random.Generator) -> Ints:
     """At most `samples` more, which bring the pairs up to `level`: the least seen first."""
     whole = np.minimum(taken, level).astype(np.int64)
     reached = np.cumsum(np.cumsum(np.bincount(whole, minlength=level))[:level])

@@ -25,6 +25,7 @@ _GROWTH = 0.2
 _EVEN_PART = 0.1
 _FEWEST_EVEN = 3
 _MOST_EVEN = 50
+_EARLY = 0.005
 _FIRST_LOOK = 30  # the fewest samples in which to look for structure
 _BATCHES = 25  # in a budget, at least. A change in the costs is dated to within one of them
 
@@ -50,7 +51,7 @@ class Round:
 class Outlook(NamedTuple):
     """What to decide by."""
 
-    belief: Belief  # with the tolls added to the costs, and no loop that gains
+    belief: Belief  # with no loop that gains, and the tolls added to the costs
     tolls: Floats  # each pair's usage of the constraints, at their shadow prices
     best: Estimate  # its `rough_optimum`
 
@@ -71,6 +72,7 @@ class FocusedRounds:
         self._focus = Focus(task.mdp, task.rng)
         self._round = Round(np.zeros(0, dtype=np.int64))
         self._outlook: Outlook | None = None
+        self._looked_at: Belief | None = None  # what the outlook was made from
         self._unreviewed = 0
         self._learn(afresh=False)
 
@@ -106,8 +108,12 @@ class FocusedRounds:
         return is_over or has_changed
 
     def _learn(self, afresh: bool) -> None:
-        if self._pool is not None:
-            self._pool.learn(self._memory.tally, afresh)
+        task = self._task
+        tally = self._memory.tally
+        # So early in a budget, the rounds are even whatever structure there is.
+        is_early = task.has_budget and task.taken.sum() < _EARLY * task.samples
+        if self._pool is not None and not is_early:
+            self._pool.learn(tally, afresh)
         self._beliefs: dict[bool, Belief] = {}
 
     def belief(self, is_final: bool = True) -> Belief:
@@ -143,7 +149,7 @@ class FocusedRounds:
             costs = without_gaining_loops(mdp, costs + tolls, belief.sd)
         tolled = replace(belief, mean=costs)
         like = last.best if last is not None and self._task.has_budget else None
-        self._looked_at: Belief = belief
+        self._looked_at = belief
         self._outlook = Outlook(tolled, tolls, rough_optimum(mdp, tolled, like))
         return self._outlook
 

@@ -100,7 +100,7 @@ def test_a_run_goes_on_from_earlier_observations(learner):
     mdp = one_decision([0, 0.01, 50, 50])
     seen = run(mdp, "plug-in", 4000, noisy(mdp)).observations
     learned = run(mdp, learner, 100, noisy(mdp), observations=seen)
-    assert seen.count[2:].tolist() == [1000, 1000]
+    assert seen.count[2:].sum() - 2000 < 10  # their part of the tenth that watches for a change
     assert learned.policy(0) == np.argmin(seen.mean)
 
 
@@ -143,7 +143,7 @@ def test_focused_suggestions_go_to_the_unseen_and_then_to_the_close_call(shrinka
 
     assert plan(1) == {3: 1}
     seen.add([0] * 100, [3] * 100, np.random.default_rng(1).normal(50, size=100))
-    assert plan(200) == pytest.approx({0: 100, 1: 100}, abs=20)
+    assert plan(200) == pytest.approx({0: 95, 1: 95, 2: 5, 3: 5}, rel=0.25)
 
 
 def mean_regret(case, learner, seeds, factor=1):
