@@ -199,7 +199,7 @@ class _PlainNewton:
             self._v += direction
             z += self._columns @ direction
             support = z >= dynamics.spread(np.minimum(-dynamics.least(-z), TINY))
-            x = np.maximum(z, 0.0)
+            x: Floats = np.maximum(z, 0.0)
             imbalance = np.abs(self._inflow - self._rows @ x).max()
             if imbalance <= max(self._tolerance, 4 * EPSILON * x.max()):
                 self._support = support
