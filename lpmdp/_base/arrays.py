@@ -46,6 +46,15 @@ def spans(starts: Ints, stops: Ints) -> Ints:
     return positions
 
 
+def with_room(array: Any, size: int) -> Any:
+    """The array itself if it has `size` rows, or else a copy with zeros to twice that length."""
+    if len(array) >= size:
+        return array
+    longer = np.zeros((2 * size, *array.shape[1:]), dtype=array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
 class ReadOnlyArrays:
     """Base of frozen dataclasses: their public arrays are read-only, after unpickling too.
 

@@ -66,6 +66,11 @@ def name_and_number(text: str) -> tuple[str, float]:
     return name, float(value)
 
 
+def is_given(value: Any) -> bool:
+    """Whether a flag with no default was used. A 0 counts, though it equals False."""
+    return value is not False and value not in (None, [])
+
+
 def as_flag(options: Namespace, option: Option) -> str:
     """The flags that do what an argument does, or the argument itself if this command has none."""
     name = _RENAMED.get(option.name, option.name)

@@ -5,21 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 import lpmdp
-from lpmdp.cli.flags import (
-    add_seed,
-)
-from lpmdp.cli.inputs import (
-    add_dayfirst,
-    add_reading,
-    reading_of,
-)
-from lpmdp.cli.report import (
-    Report,
-    add_output,
-    check_outputs,
-    printed,
-    write_output,
-)
+from lpmdp.cli.flags import add_seed
+from lpmdp.cli.inputs import add_dayfirst, add_reading, reading_of
+from lpmdp.cli.report import Report, add_output, check_outputs, printed, write_output
 
 _FACTS = ("sense", "estimate", "interval", "current", "current_interval", "confidence", "changed")
 _WORDS = ("verdict", "assumptions")

@@ -10,13 +10,7 @@ from typing import Any
 
 import lpmdp
 from lpmdp._base.errors import ModelError, Option, nearest, warn, worded
-from lpmdp.cli.flags import (
-    OneOrMore,
-    add_repeatable,
-    as_flag,
-    name_and_number,
-    name_and_role,
-)
+from lpmdp.cli.flags import OneOrMore, add_repeatable, as_flag, name_and_number, name_and_role
 
 _DRAWS = 2_000_000
 _LIVE_STEPS = 100_000  # Gymnasium takes some thousands a second, and our own sampling millions
@@ -109,11 +103,8 @@ def world_of(options: Namespace) -> tuple[Any, dict[str, Any]]:
                 f"The model has no {mdp.sense}s to sample. With a log, use solve --log FILE."
             )
         samples = _DRAWS if options.samples is None else options.samples
-        return mdp, {
-            "samples": samples,
-            "constraints": constraints_of(options),
-            **features_of(options),
-        }
+        arguments = {"samples": samples, "constraints": constraints_of(options)}
+        return mdp, arguments | features_of(options)
 
     _check_table_flags(options)
     if options.start is not None or measures_of(options) or features_of(options):

@@ -10,17 +10,8 @@ import numpy as np
 
 import lpmdp
 from lpmdp._base.errors import ModelError, warn
-from lpmdp.cli.flags import (
-    add_jobs,
-    add_seed,
-    count,
-)
-from lpmdp.cli.inputs import (
-    add_features,
-    add_model,
-    measures_of,
-    world_of,
-)
+from lpmdp.cli.flags import add_jobs, add_seed, count
+from lpmdp.cli.inputs import add_features, add_model, measures_of, world_of
 from lpmdp.cli.report import (
     Report,
     add_output,

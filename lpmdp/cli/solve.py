@@ -10,10 +10,7 @@ import numpy as np
 
 import lpmdp
 from lpmdp._base.errors import ModelError, Option, warn
-from lpmdp.cli.flags import (
-    add_repeatable,
-    count,
-)
+from lpmdp.cli.flags import add_repeatable, count, is_given
 from lpmdp.cli.inputs import (
     add_features,
     add_log_reading,
@@ -25,23 +22,10 @@ from lpmdp.cli.inputs import (
     observations_of,
     states_named,
 )
-from lpmdp.cli.report import (
-    Report,
-    add_output,
-    check_outputs,
-    policy_report,
-    printed,
-)
+from lpmdp.cli.report import Report, add_output, check_outputs, policy_report, printed
 
-_WITH_LOG: tuple[str, ...] = (
-    "unseen",
-    "value_range",
-    "noise_sd",
-    "skip_missing",
-    "log_sheet",
-    "log_column",
-)
-_WITH_LOG += ("dayfirst", "feature")
+_READING_A_LOG = ("skip_missing", "log_sheet", "log_column", "dayfirst")
+_WITH_LOG = ("unseen", "value_range", "noise_sd", *_READING_A_LOG, "feature")
 _WITH_REACH = ("avoid", "minimise")
 _PROVED = "The policy is proved optimal."
 
@@ -52,11 +36,8 @@ def solve_flags(command: ArgumentParser) -> None:
     question = command.add_argument_group("the question (one of these)")
     one_of = question.add_mutually_exclusive_group()
     add = one_of.add_argument
-    add(
-        "--method",
-        default="auto",
-        help="value-iteration, policy-iteration, modified-policy-iteration or lp",
-    )
+    methods = "value-iteration, policy-iteration, modified-policy-iteration or lp"
+    add("--method", default="auto", help=methods)
     add("--average", action="store_true", help="optimise the long-run average per step")
     add("--horizon", type=count, help="optimise over this many periods")
     add_repeatable(one_of, "--reach", "STATE", "find the best chance of ever arriving there")
@@ -92,9 +73,7 @@ def solve(options: Namespace) -> Report:
 def _check_flags(options: Namespace) -> None:
     for leader, followers in (("log", _WITH_LOG), ("reach", _WITH_REACH)):
         for name in followers:
-            value = getattr(options, name)
-            is_given = value is not None and value is not False and value != []
-            if is_given and not getattr(options, leader):
+            if is_given(getattr(options, name)) and not getattr(options, leader):
                 raise ModelError(Option(name), " goes with ", Option(leader), "; give that too.")
     if measures_of(options) and (options.reach or options.horizon is not None):
         raise ModelError("--reach and --horizon take no measures or limits; leave them out.")

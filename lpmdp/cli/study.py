@@ -11,7 +11,7 @@ import numpy as np
 
 import lpmdp
 from lpmdp._base.errors import ModelError
-from lpmdp.cli.flags import add_seed, count
+from lpmdp.cli.flags import add_seed, count, is_given
 from lpmdp.cli.inputs import (
     add_features,
     add_log_reading,
@@ -76,8 +76,7 @@ def ask(options: Namespace) -> Report:
 def _opened(options: Namespace) -> lpmdp.Study:
     study = lpmdp.Study.open(options.study)
     for name in _FOR_A_NEW_STUDY:
-        given = getattr(options, name)
-        if given not in (None, []) and given is not False:
+        if is_given(getattr(options, name)):
             flag = "MODEL" if name == "model" else f"--{name.replace('_', '-')}"
             raise ModelError(
                 f"{options.study} has begun, and keeps its own model and options. Leave out "

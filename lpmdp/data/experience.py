@@ -13,7 +13,7 @@ from lpmdp._base.results import Result, along
 from lpmdp.model.labels import Labels
 from lpmdp.model.mdp import Sense
 from lpmdp.model.outcomes import ENDS
-from lpmdp.model.space import NO_ACTION, Space
+from lpmdp.model.space import NO_ACTION, Space, pair_keys
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,9 +154,8 @@ class Experience(Result, kind="experience"):
         space = self.space
 
         def row(step: int) -> tuple[object, ...]:
-            after = (
-                "(ends)" if self.terminated[step] else space.state_labels[self.next_states[step]]
-            )
+            ends = self.terminated[step]
+            after = "(ends)" if ends else space.state_labels[self.next_states[step]]
             return (*space.pair_labels(self.pairs[step]), self.values[step], after)
 
         header = ("state", "action", self.sense, "next state")
@@ -199,7 +198,7 @@ def tried_pairs(states: Labels, actions: Labels, state: Ints, action: Ints) -> t
     import pandas as pd
 
     width = len(actions) + 1
-    codes, taken = pd.factorize(state.astype(np.int64) * width + action + 1)
+    codes, taken = pd.factorize(pair_keys(state, action, actions))
     idle = np.setdiff1d(np.arange(len(states)), taken // width)
     keys = np.sort(np.concatenate([taken, idle * width + NO_ACTION + 1]))
     first_pair = np.searchsorted(keys // width, np.arange(len(states) + 1))

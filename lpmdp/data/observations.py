@@ -10,7 +10,7 @@ from lpmdp._base.arrays import Floats, Ints, first, read_only
 from lpmdp._base.display import html_card
 from lpmdp._base.errors import ModelError, Option, as_finite, as_floats, warn
 from lpmdp.model.mdp import MDP, check_model, signed
-from lpmdp.model.space import HasSpace
+from lpmdp.model.space import Space
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +91,7 @@ class Observations:
             states = [states]
             actions = [actions]
             numbers = numbers[None]
-        pairs = labelled_pairs(self.mdp, states, actions)
+        pairs = _labelled_pairs(self.mdp.space, states, actions)
         costs = checked_costs(self.mdp, pairs, numbers, "values")
         record_given(self, pairs, costs, None if dates is None else as_times(dates, len(pairs)))
 
@@ -176,8 +176,7 @@ def record_given(
     mdp = observations.mdp
     dynamics = mdp.dynamics
     states = dynamics.pair_states[pairs]
-    worth = 0.0 if dynamics.terminal_costs is None else dynamics.terminal_costs[states]
-    overruled = dynamics.terminal[states] & (costs != worth)
+    overruled = dynamics.overrules(pairs, costs)
     lost = np.unique(pairs[overruled & dynamics.over[states]])
     if len(lost):
         raise ModelError(
@@ -270,8 +269,7 @@ def _write(tally: Tally, places: Any, new: tuple[Any, ...]) -> None:
         raise
 
 
-def labelled_pairs(home: HasSpace, states: Iterable[Any], actions: Iterable[Any]) -> Ints:
-    space = home.space
+def _labelled_pairs(space: Space, states: Iterable[Any], actions: Iterable[Any]) -> Ints:
     state = space.state_labels.positions(states)
     action = space.action_labels.positions(actions)
     if len(state) != len(action):
@@ -280,16 +278,10 @@ def labelled_pairs(home: HasSpace, states: Iterable[Any], actions: Iterable[Any]
 
 
 def as_values(source: str, values: Any) -> Floats:
-    """Floats, with NaN for what NumPy would otherwise pass off as data: masked entries and NaT."""
-    if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), np.nan, as_values(source, values.data))
+    """As `as_floats`, with NaN for the masked entries of a list too."""
     if isinstance(values, list | tuple):
         values = [np.nan if value is np.ma.masked else value for value in values]
-    numbers = as_floats(source, values)
-    given = np.asarray(values)
-    if given.dtype.kind in "mM":
-        return np.where(np.isnat(given), np.nan, numbers)
-    return numbers
+    return as_floats(source, values)
 
 
 def as_times(dates: Any, size: int) -> Floats:

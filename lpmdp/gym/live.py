@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.arrays import Floats, Ints, with_room
 from lpmdp._base.errors import ModelError, Option
 from lpmdp.data.experience import Arrivals, Batch, Experience
 from lpmdp.data.observations import as_values
@@ -22,6 +22,7 @@ from lpmdp.model.outcomes import ENDS
 from lpmdp.model.policy import Policy, PolicyLike, as_policy, policy_of
 from lpmdp.model.space import NO_ACTION, CardTable, Space
 
+_MOST_RESETS = 10_000
 _MEND = "Build the model from this environment, with from_gymnasium(env)."
 
 
@@ -197,15 +198,6 @@ class _LabelsSoFar(Labels):
         return position if position < self._count else None
 
 
-def with_room(array: Any, size: int) -> Any:
-    """The array itself if it has `size` rows, or else a copy with zeros to twice that length."""
-    if len(array) >= size:
-        return array
-    longer = np.zeros((2 * size, *array.shape[1:]), dtype=array.dtype)
-    longer[: len(array)] = array
-    return longer
-
-
 class Discovery:
     """States are added as they are met, each with the actions that its mask allows.
 
@@ -261,9 +253,8 @@ class Discovery:
         if mask is None:
             return self._everything
         self._masked = True
-        offer: list[int] = (
-            allowed_actions(mask, len(self._actions), self._acted).nonzero()[0].tolist()
-        )
+        allowed = allowed_actions(mask, len(self._actions), self._acted)
+        offer: list[int] = allowed.nonzero()[0].tolist()
         return offer
 
     def arrival(
@@ -353,9 +344,6 @@ class Discovery:
         commonest = int(np.bincount(actions[actions != NO_ACTION], minlength=1).argmax())
         interface = Interface(self._observed, self._acted, self._masked)
         return policy_of(space, policy.choice, policy.mixed, commonest, interface=interface)
-
-
-_MOST_RESETS = 10_000
 
 
 class LiveEnvironment:

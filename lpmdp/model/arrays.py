@@ -36,7 +36,6 @@ from lpmdp.model.terminal import TerminalLike, read_terminals
 
 # For each layout, the axes that hold the state, the action and the next state.
 _AXES = {"state": (0, 1, 2), "action": (1, 0, 2), "action-last": (0, 2, 1)}
-FIRST_AXES = tuple(_AXES)
 _MOST_UNNAMED_ACTIONS = 2**31 - 1
 # Up to this many pairs times states, a move of chance 0 keeps its cost, for `replace` to use.
 _MOST_MOVES_KEPT = 20_000
@@ -111,7 +110,7 @@ def stacked(
 
 
 def _from_matrices(
-    name: str, given: list[Any], states: Sequence[Hashable] | None, zeros: bool = False
+    name: str, given: list[Any], states: Sequence[Hashable] | None, zeros: bool
 ) -> Stack:
     """From a matrix of states by next states for each action. A frame's blanks are no `zeros`."""
     matrices: list[Any] = []
@@ -199,7 +198,7 @@ def from_arrays(
     >>> lpmdp.solve(mdp).values.round(2)
     array([156.33, 157.75])
     """
-    check_choice("first_axis", first_axis, FIRST_AXES)
+    check_choice("first_axis", first_axis, tuple(_AXES))
     values, sense = values_and_sense(costs, rewards, sense)
     states = None if states is None else tuple(states)
     stack = stacked("transitions", transitions, first_axis, states, as_flag("counted", counted))

@@ -24,7 +24,7 @@ from lpmdp.model.probabilities import (
     tidy_copy,
     without_rows,
 )
-from lpmdp.model.space import NO_ACTION, Space
+from lpmdp.model.space import NO_ACTION, Space, pair_keys
 from lpmdp.model.terminal import (
     TerminalLike,
     Terminals,
@@ -105,9 +105,10 @@ def model_from_pairs(
         return roads
 
     no_ending = np.nan if setting.counted else 0.0
-    ending = (
-        np.full(len(state), no_ending) if ending is None else by_pair("ending", ending, no_ending)
-    )
+    if ending is None:
+        ending = np.full(len(state), no_ending)
+    else:
+        ending = by_pair("ending", ending, no_ending)
     if values is not None:
         values = by_pair(f"{setting.sense}s", values, None)
     resting = terminals.declared[state]
@@ -310,7 +311,7 @@ def _sorting(setting: Setting, state: Ints, action: Ints, repeats: bool) -> Ints
     later_action = action[1:] >= action[:-1] if repeats else action[1:] > action[:-1]
     if ((state[1:] > state[:-1]) | ((state[1:] == state[:-1]) & later_action)).all():
         return None
-    keys = state.astype(np.int64) * (len(setting.actions) + 1) + action
+    keys = pair_keys(state, action, setting.actions)
     order = np.argsort(keys, kind="stable")
     twice = None if repeats else first(np.diff(keys[order]) == 0)
     if twice is not None:

@@ -159,6 +159,13 @@ class Dynamics(Grouping, ReadOnlyArrays):
             return self.zero_if_terminal(costs)
         return np.where(self.spread(self.terminal), self.spread(self.terminal_costs), costs)
 
+    def overrules(self, pairs: Ints, costs: Floats) -> Bools:
+        """Which of these samples give a terminal state another cost than the one that it has."""
+        states = self.pair_states[pairs]
+        worth = 0.0 if self.terminal_costs is None else self.terminal_costs[states]
+        overruled: Bools = self.terminal[states] & (costs != worth)
+        return overruled
+
     def lookahead(self, costs: Floats, values: Floats) -> Floats:
         """c + βPv: the cost of each pair followed by `values`."""
         q_values: Floats = costs + self.discount * (self.transitions @ values)

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmdp._base.arrays import Floats
-from lpmdp._base.errors import ModelError, as_count, listing, warn
+from lpmdp._base.errors import ModelError, as_count, warn
 from lpmdp.model.build import Setting, model_from_outcomes
 from lpmdp.model.inputs import is_series, named_measures, values_and_sense
-from lpmdp.model.labels import Labels, natural_order
+from lpmdp.model.labels import Labels, natural_order, quoted
 from lpmdp.model.mdp import MDP, Sense
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.terminal import TerminalLike, terminal_values
+
+_MOST_TRANSITIONS = 5_000_000  # each takes about 150 bytes while the model is built
 
 
 class Record(NamedTuple):
@@ -77,9 +79,6 @@ def from_records(
         ends=np.array(ends, dtype=bool),
         amounts={name: numbers(name, given) for name, given in (amounts or {}).items()},
     )
-
-
-_MOST_TRANSITIONS = 5_000_000  # each takes about 150 bytes while the model is built
 
 
 def from_function(
@@ -183,7 +182,7 @@ def _check_unreached(unreached: list[Any], states: list[Any], declared: Mapping[
                 f"terminal names {state!r}, which cannot be reached from start, though "
                 f"{spellings[meant]!r} can. Correct the spelling, or leave it out."
             )
-    names = listing(map(repr, unreached), len(unreached), separator=", ")
+    names = quoted(unreached)
     warn(f"terminal names {names}, which cannot be reached from start, and so plays no part.")
 
 

@@ -4,7 +4,7 @@ Labels win over positions. `per_state` and `per_pair` serve a model that exists.
 pairs yet, and reads by `per_cell` or `per_row`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -14,22 +14,18 @@ from lpmdp._base.display import short
 from lpmdp._base.errors import ModelError, as_floats, check_choice, listing
 from lpmdp._base.tolerances import are_equal
 from lpmdp.model.labels import Labels
-from lpmdp.model.probabilities import MOST_NAMED, Namer, checked_probabilities
-from lpmdp.model.probabilities import RESCALED as RESCALED
+from lpmdp.model.probabilities import MOST_NAMED, RESCALED, Namer, checked_probabilities
 from lpmdp.model.space import NO_ACTION, Space
 
 # What `MDP.to_frame` names its own columns. A measure's column stands beside them.
-_COLUMNS = (
-    "state",
-    "action",
-    "next_state",
-    "probability",
+COLUMNS = ("state", "action", "next_state", "probability")
+OPTIONAL_COLUMNS = (
     "cost",
     "reward",
     "ends",
     "state_is_terminal",
-    "terminal_value",
     "start_probability",
+    "terminal_value",
 )
 
 Sense = Literal["cost", "reward"]
@@ -127,8 +123,8 @@ def per_pair(
     is an error if that is None. One of a terminal state gets `resting`, a number or one a pair.
     """
     if type(given) is np.ndarray and given.dtype == float:  # as a loop over many costs gives them
-        table = (space.n_states, len(space.action_labels)) if given.ndim == 2 else None
-        if given.shape == (space.n_pairs,) or (given.shape == table and space._is_full):
+        is_table = given.ndim == 2 and given.shape == space._table_shape and space._is_full
+        if is_table or given.shape == (space.n_pairs,):
             return given.ravel()
     given = labelled(given)
     if callable(given):
@@ -138,10 +134,7 @@ def per_pair(
         return np.where(acts, as_floats(name, answers, acts.shape), resting)
     if isinstance(given, Mapping):
         pairs_given, numbers_given = _entries(name, given, space)
-    elif is_frame(given) or as_floats(name, given).shape == (
-        space.n_states,
-        len(space.action_labels),
-    ):
+    elif is_frame(given) or as_floats(name, given).shape == space._table_shape:
         pairs_given, numbers_given = _cells(name, given, space)
     else:
         return as_floats(f"{name} (one for each of mdp.pairs)", given, (space.n_pairs,))
@@ -270,10 +263,14 @@ def named_measures(measures: Any) -> dict[str, Any]:
     if not isinstance(measures, Mapping) and not is_frame(measures):
         raise ModelError('measures must map names to numbers, as in {"downtime": per_pair}.')
     named = dict(measures.items())
-    for name in named:
-        if not isinstance(name, str) or name in _COLUMNS:
-            raise ModelError(f"A measure cannot be named {name!r}; give it a name of its own.")
+    check_measure_names(named)
     return named
+
+
+def check_measure_names(names: Iterable[Any]) -> None:
+    for name in names:
+        if not isinstance(name, str) or name in COLUMNS + OPTIONAL_COLUMNS:
+            raise ModelError(f"A measure cannot be named {name!r}; give it a name of its own.")
 
 
 def as_measures(measures: Any, space: Space) -> dict[str, Floats]:

@@ -1,7 +1,7 @@
 """The two-way map between the user's labels and positions."""
 
 from collections import Counter, namedtuple
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cache, cached_property
 from numbers import Integral
 from typing import Any, TypeGuard
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpmdp._base.arrays import Ints
-from lpmdp._base.errors import ModelError, nearest
+from lpmdp._base.errors import ModelError, listing, nearest
 
 _WHOLE = (int, Integral)  # the plain type first, since asking an abstract one is slow
 
@@ -22,6 +22,11 @@ def plain(label: Any) -> Any:
     # A timedelta64 counts as a NumPy number, but its item() can be a bare count of nanoseconds.
     is_plain = isinstance(label, np.number | np.bool_ | np.str_)
     return label.item() if is_plain and not isinstance(label, np.timedelta64) else label
+
+
+def quoted(labels: Collection[Any], most: int = 5) -> str:
+    """The first few labels or names, for a message."""
+    return listing(map(repr, labels), len(labels), most, ", ")
 
 
 @cache

@@ -441,9 +441,8 @@ def _new_dynamics(mdp: MDP, transitions: Any, ending: Any) -> Dynamics:
     old = mdp.given
     rows = as_rows(old.transitions if transitions is None else transitions)
     if is_frame(transitions) and rows.shape == old.transitions.shape:
-        rows = rows[
-            :, np.argsort(places_of("transitions", transitions.columns, space.state_labels))
-        ]
+        places = places_of("transitions", transitions.columns, space.state_labels)
+        rows = rows[:, np.argsort(places)]
         if transitions.index.nlevels == 2:
             rows = rows[np.argsort(space.pairs_named(transitions.index))]
     if rows.shape != old.transitions.shape:

@@ -211,9 +211,8 @@ class CostLaw:
         """The law that keeps of these outcomes only what the transitions and means do not say."""
         if listed is None:
             return cls()
-        return cls._keeping(
-            listed, [bool(listed.depends(row).any()) for row in range(len(listed.names))]
-        )
+        depends = [bool(listed.depends(row).any()) for row in range(len(listed.names))]
+        return cls._keeping(listed, depends)
 
     @classmethod
     def _keeping(cls, listed: Outcomes, rows: list[bool]) -> "CostLaw":

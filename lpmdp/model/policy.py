@@ -72,13 +72,11 @@ class Policy(ReadOnlyArrays):
         probabilities: Any = None,
         occupancy: Any = None,
     ):
-        if not isinstance(mdp, Space):
-            check_model(mdp)
+        space = _space_of(mdp)
         if sum(given is not None for given in (actions, probabilities, occupancy)) != 1:
             raise ModelError(
                 "Give a Policy either actions or probabilities= or occupancy=: one of the three."
             )
-        space = mdp if isinstance(mdp, Space) else mdp.space
         terminal = space.terminal if isinstance(mdp, Space) else mdp.dynamics.terminal
         if isinstance(actions, Policy) and actions._elsewhere():
             probabilities, actions = _extended(space, terminal, actions), None
@@ -275,6 +273,13 @@ def policy_of(
     return policy
 
 
+def _space_of(mdp: MDP | Space) -> Space:
+    if isinstance(mdp, Space):
+        return mdp
+    check_model(mdp)
+    return mdp.space
+
+
 def _read(
     space: Space, terminal: Bools, actions: Any, probabilities: Any, occupancy: Any
 ) -> tuple[Ints, Floats | None]:
@@ -344,11 +349,9 @@ def policy_card(
 
 def as_policy(mdp: MDP | Space, policy: PolicyLike) -> Policy:
     """A policy for `mdp`, from anything that Policy takes or from a policy of a like space."""
-    if not isinstance(mdp, Space):
-        check_model(mdp)
+    space = _space_of(mdp)
     if not isinstance(policy, Policy):
         return Policy(mdp, policy)
-    space = mdp if isinstance(mdp, Space) else mdp.space
     source = policy.space
     if policy.claims is None and space == source:
         mixed, otherwise = policy.mixed, policy.otherwise
@@ -371,19 +374,15 @@ def _extended(space: Space, terminal: Bools, policy: Policy) -> Floats:
     known[space.pairs_named(map(source.pair_labels, pairs))] = shares[pairs]
     if isinstance(space.layout, CardTable):
         # A hand that was just dealt has a state of its own in the model, and looks like any other.
+        find = space.state_labels.find
         for pair in pairs:
             hand, action = source.pair_labels(pair)
             dealt = space.layout.opening(hand)
-            if (
-                space.state_labels.find(dealt) is not None
-                and source.state_labels.find(dealt) is None
-            ):
+            if find(dealt) is not None and source.state_labels.find(dealt) is None:
                 known[space.pairs_named([(dealt, action)])] = shares[pair]
     # Where the action for other states is not available, the state's first one stands in.
-    usual = source.action_labels[policy.otherwise]
-    assumed = space.argmin(
-        np.where(space.pair_actions == space.action_labels.find(usual), 0.0, 1.0)
-    )
+    usual = space.action_labels.find(source.action_labels[policy.otherwise])
+    assumed = space.argmin(np.where(space.pair_actions == usual, 0.0, 1.0))
     if policy.claims is not None:
         unclaimed = (space.total(known) == 0) & ~terminal & (np.diff(space.first_pair) > 1)
         if unclaimed.any():

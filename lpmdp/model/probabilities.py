@@ -118,23 +118,19 @@ def checked_probabilities(probabilities: Floats, name: Namer) -> Floats:
         return probabilities
     rounded_down = (probabilities < 0) & is_zero(probabilities, 1.0, terms=100)
     probabilities = np.where(rounded_down, 0.0, probabilities)
-    bad = np.flatnonzero(~np.isfinite(probabilities) | (probabilities < 0))
-    if len(bad):
-        places = (f"{name(entry)} is {probabilities[entry]:g}" for entry in bad)
-        raise ModelError(
-            f"A probability of {listing(places, len(bad), MOST_NAMED)}; it must be from 0 to 1."
-        )
-    return probabilities
+    return _non_negative(probabilities, name, "probability", "from 0 to 1")
 
 
 def checked_counts(counts: Floats, name: Namer) -> Floats:
-    bad = np.flatnonzero(~np.isfinite(counts) | (counts < 0))
+    return _non_negative(counts, name, "count", "a number, at least 0")
+
+
+def _non_negative(numbers: Floats, name: Namer, what: str, rule: str) -> Floats:
+    bad = np.flatnonzero(~np.isfinite(numbers) | (numbers < 0))
     if len(bad):
-        places = (f"{name(entry)} is {counts[entry]:g}" for entry in bad)
-        raise ModelError(
-            f"A count of {listing(places, len(bad), MOST_NAMED)}; it must be a number, at least 0."
-        )
-    return counts
+        places = (f"{name(entry)} is {numbers[entry]:g}" for entry in bad)
+        raise ModelError(f"A {what} of {listing(places, len(bad), MOST_NAMED)}; it must be {rule}.")
+    return numbers
 
 
 def shares_of(
@@ -162,15 +158,15 @@ def check_sums(sums: Floats, name: Namer, advice: str) -> None:
     off = np.abs(sums - 1)
     wrong = np.flatnonzero(off > RESCALED + NEGLIGIBLE)
     if len(wrong):
-        mend: tuple[object, ...] = (
-            "Correct them; a chance that the episode ends must be stated too.",
-        )
+        mend: tuple[object, ...]
         if sums[wrong[0]] == 0:
             mend = _IF_EMPTY
         elif abs(sums[wrong[0]] - 100) <= 100 * RESCALED:
             mend = ("If they are percentages, write them with % or divide them by 100.",)
         elif sums[wrong[0]] > 2 and (sums % 1 == 0).all():
             mend = ("If they are counts, say ", Option("counted", True), ".")
+        else:
+            mend = ("Correct them; a chance that the episode ends must be stated too.",)
         rows = (f"{name(pair)} sum to {sums[pair]:.6g}, not 1" for pair in wrong)
         named = listing(rows, len(wrong), MOST_NAMED)
         raise ModelError(f"The probabilities of {named}. ", *mend, advice)

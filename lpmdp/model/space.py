@@ -11,7 +11,7 @@ from lpmdp._base.arrays import Bools, Ints, ReadOnlyArrays, first
 from lpmdp._base.display import html_card
 from lpmdp._base.errors import ModelError, listing
 from lpmdp.model.dynamics import Grouping
-from lpmdp.model.labels import Labels
+from lpmdp.model.labels import Labels, quoted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,6 @@ class CardTable:
 
 Layout = Grid | CardTable
 
-
 NO_ACTION = -1  # the action of the one pair of a terminal state that was given none
 
 # The columns that results give to their own figures. A state's part of such a name is state_<name>.
@@ -50,6 +49,11 @@ _TAKEN = frozenset(
     occupancy probability q_value reward samples sd state step taken truncated usage value visits
     """.split()  # noqa: SIM905
 )
+
+
+def pair_keys(state: Ints, action: Ints, actions: Labels) -> Ints:
+    """A number for each state and action, NO_ACTION too, that ascends as a space's pairs do."""
+    return state.astype(np.int64) * (len(actions) + 1) + action + 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,6 +115,10 @@ class Space(Grouping, ReadOnlyArrays):
         """Columns state and action, with a row for each pair."""
         return self.pair_frame(np.arange(self.n_pairs))
 
+    @property
+    def _table_shape(self) -> tuple[int, int]:
+        return self.n_states, len(self.action_labels)
+
     @cached_property
     def _is_full(self) -> bool:
         """Whether every state offers every action, so that the pairs fill a table."""
@@ -119,7 +127,7 @@ class Space(Grouping, ReadOnlyArrays):
 
     def find_pairs(self, states: Ints, actions: Ints) -> Ints:
         """The pair of each state and action position, or -1 where that action is unavailable."""
-        wanted = self._key(states, actions)
+        wanted = pair_keys(states, actions, self.action_labels)
         pairs = np.minimum(np.searchsorted(self._pair_keys, wanted), self.n_pairs - 1)
         return np.where(self._pair_keys[pairs] == wanted, pairs, -1)
 
@@ -140,18 +148,13 @@ class Space(Grouping, ReadOnlyArrays):
             actions.append(NO_ACTION if no_action else self.action_labels.position(action))
         return self.require_pairs(np.array(states, np.int64), np.array(actions, np.int64))
 
-    def _key(self, states: Ints, actions: Ints) -> Ints:
-        return states.astype(np.int64) * (len(self.action_labels) + 1) + actions + 1
-
     @cached_property
     def _pair_keys(self) -> Ints:
-        return self._key(self.pair_states, self.pair_actions)
+        return pair_keys(self.pair_states, self.pair_actions, self.action_labels)
 
     def unavailable(self, state: int, action: int) -> str:
         offered = self.pair_actions[self.pairs_of(state)]
-        names = listing(
-            (repr(self.action_labels[a]) for a in offered), len(offered), separator=", "
-        )
+        names = quoted([self.action_labels[position] for position in offered])
         return (
             f"Action {self.action_labels[action]!r} is not available in state "
             f"{self.state_labels[state]!r}; use one of {names}."

@@ -16,6 +16,7 @@ from lpmdp._base.tolerances import SPREADSHEET_DIGITS
 from lpmdp.data.observations import LARGEST_VALUE, as_values, out_of_range
 from lpmdp.model.inputs import is_frame, is_series
 from lpmdp.model.mdp import MDP, signed
+from lpmdp.model.terminal import as_label_list
 from lpmdp.study.course import PENDING, TOLD, Trials
 from lpmdp.study.journal import UNASKED, Event
 from lpmdp.tables.cells import BLANK, number_cells
@@ -63,8 +64,7 @@ def _finite(name: str, given: Any) -> Floats:
     if isinstance(given, Mapping) or getattr(given, "ndim", 0) > 1:
         raise ModelError(f"Give the {name}s as a flat list of numbers.")
     if not hasattr(given, "dtype"):
-        is_one = isinstance(given, str) or not np.iterable(given)
-        given = [given] if is_one else list(given)
+        given = as_label_list(given)
 
     def number(entry: Any) -> float:
         try:
@@ -157,7 +157,13 @@ def tell_event(answers: Answers, mdp: MDP, trials: Trials, past: Sequence[Event]
     is_new = np.zeros(len(costs), dtype=bool)
     is_new[_first_told(np.flatnonzero(has_value & is_asked), numbers, answers, mdp, trials)] = True
     unasked = np.flatnonzero(has_value & ~is_asked)
-    _refuse_terminal(mdp, unasked, pairs, costs, answers.where)
+    row = first(mdp.without_costs().dynamics.overrules(pairs[unasked], costs[unasked]))
+    if row is not None:
+        raise ModelError(
+            f"The state on {answers.where(unasked[row])} is terminal, so the model says what it is "
+            f"worth. Put that {mdp.sense} on the action that leads there, or remove the row."
+        )
+
     origin = _origin(numbers[is_asked], answers.file) if len(unasked) else ""
     earlier = [event for event in past if event.origin == origin] if origin else []
     if is_asked.any():
@@ -210,20 +216,6 @@ def _first_told(rows: Ints, numbers: Ints, answers: Answers, mdp: MDP, trials: T
             f"one value. For a second measurement, give its state and action with no trial."
         )
     return rows[firsts[np.isnan(told[firsts])]]
-
-
-def _refuse_terminal(
-    mdp: MDP, rows: Ints, pairs: Ints, costs: Floats, where: Callable[[int], str]
-) -> None:
-    dynamics = mdp.without_costs().dynamics
-    states = dynamics.pair_states[pairs[rows]]
-    worth = 0.0 if dynamics.terminal_costs is None else dynamics.terminal_costs[states]
-    bad = first(dynamics.terminal[states] & (costs[rows] != worth))
-    if bad is not None:
-        raise ModelError(
-            f"The state on {where(rows[bad])} is terminal, so the model says what it is worth. "
-            f"Put that {mdp.sense} on the action that leads there, or remove the row."
-        )
 
 
 # An unasked measurement has no number to show that it was told before. So its table is known by

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lpmdp._base.arrays import Floats, Ints
+from lpmdp._base.arrays import Floats, Ints, with_room
 from lpmdp._base.errors import ModelError, collected_warnings
 from lpmdp._base.parallel import spawned
 from lpmdp.data.experience import Batch
@@ -19,7 +19,6 @@ from lpmdp.data.observations import Observations, Tally, observations_from
 from lpmdp.data.simulator import Simulator
 from lpmdp.data.source import Ledger
 from lpmdp.exact.optimise import NoOptimum
-from lpmdp.gym.live import with_room
 from lpmdp.learners.driver import checkpoint_of, result_of
 from lpmdp.learners.history import Checkpoint, Learned
 from lpmdp.learners.protocol import is_proposer, new_trials, require_heeded, started

@@ -224,9 +224,8 @@ def _execute(connection: sqlite3.Connection, statement: str, *values: Any) -> sq
         try:
             return connection.execute(statement, values)
         except sqlite3.OperationalError as error:
-            if getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_BUSY:
-                raise
-            if monotonic() > deadline:
+            is_busy = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY
+            if not is_busy or monotonic() > deadline:
                 raise
 
 

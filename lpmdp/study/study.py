@@ -217,8 +217,7 @@ class Study:
             raise ModelError(f"Tell at most {MOST_TRIALS:,} values at a time.")
         with self._now(is_turn=True) as course:
             event = answers.tell_event(given, self.mdp, course.trials, self._journal.events)
-            with self._changing():
-                self._record(course, event)
+            self._record(course, event)
 
     def cancel(self, numbers: Any) -> None:
         """Stop waiting for some trials, so that the learner may ask for their pairs again.
@@ -235,9 +234,7 @@ class Study:
         """
         given = answers.trial_numbers(numbers)
         with self._now(is_turn=True) as course:
-            event = answers.cancel_event(given, course.trials)
-            with self._changing():
-                self._record(course, event)
+            self._record(course, answers.cancel_event(given, course.trials))
 
     @property
     def pending(self) -> "pd.DataFrame":
@@ -341,10 +338,11 @@ class Study:
         """The learner goes first, so that the journal holds nothing that it would refuse."""
         if not len(event.pairs):
             return
-        course.apply(event)
-        kept = course.snapshot() if event.kind == "tell" and self.path is not None else None
-        snapshot = None if kept is None else Snapshot(course.events, self._maker, to_bytes(kept))
-        self._journal.add(event, snapshot)
+        with self._changing():
+            course.apply(event)
+            kept = course.snapshot() if event.kind == "tell" and self.path is not None else None
+            short_cut = Snapshot(course.events, self._maker, to_bytes(kept)) if kept else None
+            self._journal.add(event, short_cut)
 
     @property
     def _maker(self) -> str:

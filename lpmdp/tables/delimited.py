@@ -22,7 +22,6 @@ from lpmdp.tables.table import ROWS_SEARCHED, Header, Schema, Table
 if TYPE_CHECKING:
     import pandas as pd
 
-
 MOST_BYTES = 2**31
 MOST_COLUMNS = 2**14  # as in a spreadsheet
 MOST_ABSENT_CELLS = 5 * 10**7  # in rows shorter than the header, which pandas fills up
@@ -355,10 +354,8 @@ def _find_header(text: _Text, schema: Schema) -> tuple[_Body, list[str]]:
     for number, line in enumerate(text.opening[:ROWS_SEARCHED]):
         for separator in _SEPARATORS + " " * is_spaced if line.strip(_SEPARATORS + " \n") else ():
             cells = _first_rows(text.opening[number:], separator, 1)[0]  # a quoted name can wrap
-            if separator == " ":
-                cells = [
-                    cell for cell in cells if cell not in ("", "#")
-                ]  # NumPy's mark of a header
+            if separator == " ":  # NumPy marks its header with a #
+                cells = [cell for cell in cells if cell not in ("", "#")]
             if separator == "," and ";" in line and not schema.roles_named(cells):
                 continue  # these are decimal commas
             likeness = (*schema.likeness(cells), separator != " ")

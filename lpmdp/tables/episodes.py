@@ -1,6 +1,6 @@
-"""A log's rows as episodes: their order, their gaps, and how each one stops."""
+"""A log's rows as episodes: their order, and their gaps."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp._base.errors import ModelError, Option
 from lpmdp.model.labels import Labels
+from lpmdp.model.space import pair_keys
 from lpmdp.tables.cells import BLANK
 from lpmdp.tables.labels import labels_of, refuse_blank, refuse_lookalikes
 from lpmdp.tables.table import Table, key_of
@@ -17,11 +18,6 @@ CUTTING = (", or cut the episode there with ", Option("skip_missing", True))
 _SORTING = (". Put the rows in order, or pass ", Option("sort", True))
 _ABOUT_EQUAL = 0.15  # so that months of 28 to 31 days are all the usual wait
 _LONG_WAIT = 1.5  # times the usual one
-_ENOUGH_EPISODES = 5  # for their one length to be no accident
-_ENOUGH_ROWS = 15  # and the same for the steps in fewer, longer ones
-_ODD_ENDING = 3  # so many endings were due after a kind of step that had had none
-_BY_CHANCE = 0.001  # a pattern of endings that is likelier than this may be no pattern
-_MISSED_STOPS = 6  # none of so many that were due happens by chance once in 400 times
 
 
 @dataclass
@@ -48,17 +44,15 @@ class Rows:
 
     @property
     def pair(self) -> Ints:
-        return self.state.astype(np.int64) * (len(self.actions) + 1) + self.action + 1
+        return pair_keys(self.state, self.action, self.actions)
 
     def moves_to(self, after: Ints) -> Ints:
         """A number for each row's state, action and next state."""
         return self.pair * (len(self.states) + 1) + after
 
     def take(self, kept: Bools) -> "Rows":
-        parts: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays: dict[str, Any] = {
-            name: a[kept] for name, a in parts.items() if isinstance(a, np.ndarray)
-        }
+        parts = vars(self).items()
+        arrays: dict[str, Any] = {name: a[kept] for name, a in parts if isinstance(a, np.ndarray)}
         return replace(self, table=self.table.take(kept), **arrays)
 
 
@@ -179,9 +173,8 @@ def gaps_in_time(rows: Rows, clock: Clock | None, skip_missing: bool) -> Bools:
     row = first(gaps)
     if row is not None and not skip_missing:
         ends = times[row : row + 2]
-        shown = (
-            ends.astype("datetime64[D]") if clock.kind == "date" else [f"{t:.10g}" for t in ends]
-        )
+        is_dated = clock.kind == "date"
+        shown = ends.astype("datetime64[D]") if is_dated else [f"{time:.10g}" for time in ends]
         raise ModelError(
             f"There is a gap in an episode: the {name} jumps from {shown[0]} to {shown[1]} on "
             f"{table.where(row + 1)}. Add the missing rows",
@@ -195,146 +188,3 @@ def _in_working_days(times: Floats, waits: Floats) -> Floats:
     """In a log that has no Saturday or Sunday, Monday comes a day after Friday."""
     weeks, weekday = np.divmod(times + 3, 7)  # 1970 began on a Thursday
     return waits if (weekday >= 5).any() else waits - 2 * np.diff(weeks, append=weeks[-1])
-
-
-def mark_time_limits(rows: Rows, cut_short: bool | None, ordered: bool) -> None:
-    """Where `done` may stand for a time limit too, as in old Gym, tell the two apart."""
-    done = rows.terminated
-    if cut_short is False or not done.any():
-        return
-    # An ending belongs to the state that was reached or, if that is not given, to the last pair.
-    is_given = bool((rows.after[done] != BLANK).all())
-    kind = _numbered(rows.after if is_given else rows.pair)
-    steps = np.bincount(kind)
-    goes_on = np.bincount(kind, ~done if not ordered else rows.goes_on) > 0
-    if ordered:
-        age = _ages(rows)
-        limit = age.max()
-        at_limit = done & (age == limit)
-        if limit == 1 or not at_limit.any() or (~done & (age == limit))[:-1].any():
-            return
-        sign = f"Episodes are marked as done after {limit:,} steps, and none is longer"
-    else:
-        at_limit = done
-        goes_on[kind[np.isin(rows.after, rows.state)]] = True
-        sign = "Steps are marked as done though others go on from where they led"
-
-    earlier = np.bincount(kind, done & ~at_limit)
-    doubtful = at_limit & goes_on[kind]
-    kinds = kind[doubtful]
-    # The longest episode had to end somehow, so the least likely ending is no evidence.
-    chances = np.sort((np.bincount(kind, done) / steps)[kinds])[1:]
-    are_certain = not (goes_on & (earlier > 0)).any()  # other endings never fail to happen
-    is_odd = (earlier[kinds] == 0) & (steps[kinds] * earlier.sum() / len(done) >= _ODD_ENDING)
-    is_limit = len(kinds) > 0 and (
-        chances.prod() < _BY_CHANCE
-        or is_odd.any()
-        or (are_certain and (len(kinds) > 1 or (is_given and earlier.any())))
-    )
-    if is_limit and not cut_short:
-        raise _stop_in_doubt(rows, doubtful, sign)
-    has_other_stops = (rows.is_last & ~done)[:-1].any()  # to which cut_short can refer
-    if not cut_short or (has_other_stops and not is_limit):
-        return
-    if is_limit or are_certain:
-        cut = doubtful
-        if ordered and (is_limit or not earlier.any()):  # also in states met only at the limit
-            cut = cut | (at_limit & (earlier[kind] == 0))
-        rows.terminated = done & ~cut
-        rows.truncated |= cut
-    else:
-        name = rows.table.header.name_of("ends")
-        raise ModelError(
-            f"Every episode is marked as {name!r}, at no one length, so none is cut short. If the "
-            f"mark only shows where each record stops, pass ",
-            Option("columns", {name: "truncated"}),
-            "; if the episodes end there, ",
-            Option("cut_short", False),
-            ".",
-        )
-
-
-def mark_endings(rows: Rows, closing: Bools, cut_short: bool | None) -> None:
-    """Say of each episode's last step whether it ended, or was cut short."""
-    table = rows.table
-    unmarked = rows.is_last & ~(rows.terminated | rows.truncated)
-    if "ends" not in table and "episode" in table and not cut_short:
-        reached = np.where(closing, rows.state, rows.after)
-        ended = unmarked if cut_short is False else unmarked & (reached == BLANK)
-        if cut_short is None:
-            _refuse_doubtful_stops(rows, closing, unmarked, reached)
-            # Beside a column of time limits, the log's last row may be just where it stops.
-            ended[-1] &= "truncated" not in table or _never_goes_on(rows)[-1]
-        rows.terminated |= ended
-        unmarked = unmarked & ~ended
-    # The end of the log needs no mark, so one is added only to match the other episodes.
-    unmarked[-1] &= "episode" in table and "truncated" not in table
-    rows.truncated |= unmarked
-    rows.terminated[np.flatnonzero(closing & rows.terminated) - 1] = True
-
-
-def _refuse_doubtful_stops(rows: Rows, closing: Bools, unmarked: Bools, reached: Ints) -> None:
-    """With no column of endings, a last state means cut short, and the lack of one an ending."""
-    given = unmarked & (reached != BLANK)
-    if given.any():
-        is_left = np.isin(reached[given], rows.state[~closing])
-        if not is_left.any() and np.array_equal(given, unmarked):
-            raise _stop_in_doubt(rows, given, "Every episode stops in a state that no row leaves")
-        if rows.truncated.any() and given[:-1].any() and "truncated" in rows.table:
-            raise _stop_in_doubt(rows, given, "Some episodes stop without being truncated")
-        return
-    if "truncated" in rows.table or rows.is_last.all():
-        return
-
-    age = _ages(rows)
-    lengths = age[unmarked]
-    is_long = len(lengths) >= _ENOUGH_EPISODES or lengths.sum() >= _ENOUGH_ROWS
-    if is_long and lengths.min() == lengths.max():
-        raise _stop_in_doubt(rows, unmarked, f"Every episode has {lengths[0]:,} steps")
-    pair = _numbered(rows.pair)
-    stops = np.bincount(pair, unmarked)
-    mostly_stop = np.bincount(pair, ~unmarked)[stops > 0].sum() < len(lengths)
-    # That says nothing where long episodes each stop after a step that was never taken before.
-    if mostly_stop and (2 * np.count_nonzero(stops) <= len(lengths) or lengths.mean() <= 2):
-        return
-    # A record stops whatever the step, while real endings spare some pairs. Compare each step with
-    # those of its age, since a machine that has been followed for longer is also more worn.
-    due = np.bincount(pair, (np.bincount(age, unmarked) / np.maximum(np.bincount(age), 1))[age])
-    spared = np.exp(-due)  # the chance that a pair sees no stop, if records merely stop
-    excess = due[stops == 0].sum() - due @ spared
-    at_limit = unmarked & (age == lengths.max())
-    if excess < max(_MISSED_STOPS, 4 * np.sqrt(due**2 @ (spared * (1 - spared)))):
-        raise _stop_in_doubt(rows, unmarked, "No kind of step accounts for where episodes stop")
-    if np.prod(np.sort((stops / np.bincount(pair))[pair[at_limit]])[1:]) < _BY_CHANCE:
-        raise _stop_in_doubt(rows, at_limit, f"Many episodes stop at {lengths.max():,} steps")
-
-
-def _stop_in_doubt(rows: Rows, stops: Bools, sign: str) -> ModelError:
-    return ModelError(
-        f"{sign}, as on {rows.table.where(int(stops.argmax()))}. If only the record stops there, "
-        f"and more would have been paid, pass ",
-        Option("cut_short", True),
-        "; if they do end, ",
-        Option("cut_short", False),
-        ". If some do each, mark the endings in a column `ends`.",
-    )
-
-
-def _never_goes_on(rows: Rows) -> Bools:
-    pair = rows.pair
-    return ~np.isin(pair, pair[rows.goes_on])
-
-
-def _ages(rows: Rows) -> Ints:
-    """Each row's number in its episode, from 1."""
-    numbers = np.arange(1, len(rows.state) + 1)
-    before = np.maximum.accumulate(np.where(rows.goes_on, 0, numbers))
-    ages: Ints = numbers - np.append(0, before[:-1])
-    return ages
-
-
-def _numbered(keys: Ints) -> Ints:
-    import pandas as pd
-
-    numbers: Ints = pd.factorize(keys)[0]
-    return numbers

@@ -224,6 +224,12 @@ def matching(labels: Labels, cells: list[Any]) -> list[int | None]:
     return found
 
 
+def matched_rows(labels: Labels, codes: Ints, cells: list[Any]) -> Ints:
+    """Each row's position among the labels. It is BLANK if its cell is, or matches none."""
+    found = [BLANK if at is None else at for at in matching(labels, cells)]
+    return np.array([*found, BLANK], dtype=np.int32).take(codes)
+
+
 def _as_texts(labels: Any) -> list[str]:
     return list(map(str, labels))
 

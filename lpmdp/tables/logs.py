@@ -14,7 +14,7 @@ from lpmdp.model.mdp import MDP, check_model, signed
 from lpmdp.model.policy import Policy
 from lpmdp.model.space import Space
 from lpmdp.tables.cells import BLANK, MISSING, number_cells
-from lpmdp.tables.labels import labels_of, matching, refuse_blank
+from lpmdp.tables.labels import labels_of, matched_rows, refuse_blank
 from lpmdp.tables.sources import open_table
 from lpmdp.tables.table import Columns, FilePath, Header, Schema, Sheets, Table, spells
 from lpmdp.tables.times import clocks_of, look_like_dates, names_a_time, unreadable
@@ -240,12 +240,11 @@ def pairs_of(table: Table, space: Space, may_be_blank: bool = False, mend: Any =
 def _positions(table: Table, labels: Labels) -> Ints:
     """Each row's position among the model's labels, or BLANK."""
     cells, (codes,) = labels_of(table, labels.kind, known=labels)
-    found = matching(labels, list(cells.labels))
-    is_unknown = np.array([*(at is None for at in found), False])
-    row = first(is_unknown[codes]) if is_unknown.any() else None
+    positions = matched_rows(labels, codes, list(cells.labels))
+    row = first((positions == BLANK) & (codes != BLANK))
     if row is not None:
         raise ModelError(f"On {table.where(row)}: {labels.missing(cells[codes[row]])}")
-    return np.array([BLANK if at is None else at for at in [*found, None]], np.int32).take(codes)
+    return positions
 
 
 def _check_range(table: Table, sense: str, values: Floats, limits: tuple[float, float]) -> None:

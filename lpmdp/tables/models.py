@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints, first
-from lpmdp._base.errors import ModelError, Option, listing, nearest
+from lpmdp._base.errors import ModelError, Option, nearest
 from lpmdp._base.tolerances import are_equal
 from lpmdp.model.build import Setting, model_from_outcomes
-from lpmdp.model.inputs import is_frame, values_and_sense
-from lpmdp.model.labels import Labels
+from lpmdp.model.inputs import (
+    COLUMNS,
+    OPTIONAL_COLUMNS,
+    check_measure_names,
+    is_frame,
+    values_and_sense,
+)
+from lpmdp.model.labels import Labels, quoted
 from lpmdp.model.mdp import MDP
+from lpmdp.model.space import pair_keys
 from lpmdp.model.terminal import TerminalLike, as_label_list, terminal_values
 from lpmdp.tables.cells import BLANK, flag_cells, number_cells, refuse_blank_number
 from lpmdp.tables.labels import (
@@ -32,8 +39,6 @@ from lpmdp.tables.wide import lengthened
 if TYPE_CHECKING:
     import pandas as pd
 
-_USUAL = ("state", "action", "next_state", "probability")
-_OPTIONAL = ("cost", "reward", "ends", "state_is_terminal", "start_probability", "terminal_value")
 _COUNT = "count"  # in place of a probability. Beside one, it can be the name of a measure.
 _USES = (
     "A column can be mapped to cost, reward or ends with ",
@@ -267,15 +272,9 @@ def _schema(columns: Columns, measures: Iterable[str]) -> Schema:
     if isinstance(measures, Mapping):
         raise ModelError("For a table, list the names of its columns in ", Option("measures"), ".")
     names = [] if measures is None else as_label_list(measures)
-    for name in names:
-        if not isinstance(name, str) or name in _USUAL + _OPTIONAL:
-            raise ModelError(f"A measure cannot be named {name!r}; give it a name of its own.")
-    return Schema(
-        _USUAL,
-        _OPTIONAL if _COUNT in names else (*_OPTIONAL, _COUNT),
-        columns,
-        tuple(dict.fromkeys(names)),
-    )
+    check_measure_names(names)
+    optional = OPTIONAL_COLUMNS if _COUNT in names else (*OPTIONAL_COLUMNS, _COUNT)
+    return Schema(COLUMNS, optional, columns, tuple(dict.fromkeys(names)))
 
 
 def _model(
@@ -364,7 +363,7 @@ def _still_counted(table: Table) -> bool:
     numbers = number_cells(table, ["probability", _COUNT], may_be_blank=True)
     _, (state,) = labels_of(table, "state")
     actions, action = actions_of(table)
-    pair = np.unique(state.astype(np.int64) * (len(actions) + 1) + action, return_inverse=True)[1]
+    pair = np.unique(pair_keys(state, action, actions), return_inverse=True)[1]
     expected = numbers["probability"] * np.bincount(pair, numbers[_COUNT])[pair]
     return bool(are_equal(expected, numbers[_COUNT], terms=len(table)).all())
 
@@ -424,8 +423,9 @@ def _terminal_column(
     table: Table, rows: _Rows, resting: Bools, values: Floats | None
 ) -> dict[int, Any]:
     """The states that the table calls terminal, each with its value, or None if it gives none."""
+    declared = dict.fromkeys(rows.state[resting].tolist())
     if values is None:
-        return dict.fromkeys(rows.state[resting].tolist())
+        return declared
     is_given = ~np.isnan(values)
     values = np.nan_to_num(values)
     row = first((values != 0) & ~resting)
@@ -435,8 +435,7 @@ def _terminal_column(
             f"there. Set it, or clear the value."
         )
     by_state = _same_in_a_state(table, rows, "terminal_value", values)
-    valued = {state: by_state[state] for state in rows.state[resting & is_given].tolist()}
-    return dict.fromkeys(rows.state[resting].tolist()) | valued
+    return declared | {state: by_state[state] for state in rows.state[resting & is_given].tolist()}
 
 
 def _states_without_rows(table: Table, rows: _Rows, ends: Bools, excused: list[int]) -> list[int]:
@@ -478,7 +477,7 @@ def _advice(table: Table) -> str:
     names = list(table.unused_columns().values()) or empty
     if not names:
         return ""
-    shown = listing(map(repr, names), len(names), separator=", ")
+    shown = quoted(names)
     return (
         f" Nothing was made of the column {shown}: if it tells several models apart, keep the "
         f"rows of one."

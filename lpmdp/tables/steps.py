@@ -10,18 +10,17 @@ from lpmdp.data.experience import Experience, tried_pairs
 from lpmdp.model.mdp import Sense
 from lpmdp.tables import unused
 from lpmdp.tables.cells import BLANK, flag_cells, number_cells, refuse_blank_number
-from lpmdp.tables.episodes import (
-    CUTTING,
-    Rows,
-    gaps_in_time,
-    in_order,
-    mark_endings,
-    mark_time_limits,
-)
+from lpmdp.tables.episodes import CUTTING, Rows, gaps_in_time, in_order
 from lpmdp.tables.labels import ENDING, actions_of, labels_of, refuse_blank, refuse_lookalikes
 from lpmdp.tables.logs import SKIPPING, report_skipped
-from lpmdp.tables.resets import hidden_by_resets, spent_on_resets
 from lpmdp.tables.sources import open_table
+from lpmdp.tables.stops import (
+    hidden_by_resets,
+    mark_endings,
+    mark_time_limits,
+    may_hide_limits,
+    spent_on_resets,
+)
 from lpmdp.tables.table import Columns, FilePath, Schema, Sheets, Table, key_of, spells
 from lpmdp.tables.times import Clock, clocks_of
 
@@ -224,7 +223,7 @@ def _as_episodes(
 
     closing = _closing_rows(rows, skip_missing)
     _link(rows, gaps_in_time(rows, clock, skip_missing), skip_missing)
-    if _may_hide_limits(rows.table):
+    if may_hide_limits(rows.table):
         mark_time_limits(rows, cut_short, ordered=True)
     hidden = hidden_by_resets(rows, resets)
     rows.after[hidden] = BLANK
@@ -238,8 +237,8 @@ def _as_separate_steps(rows: Rows, cut_short: bool | None, skip_missing: bool) -
     unused.refuse_repeats(table)
     unused.refuse_missed_endings(table, rows.states, rows.is_last, rows.goes_on)
     if not skip_missing:
-        refuse_blank(table, "action", (rows.action == BLANK) & ~_at_rest(rows), *SKIPPING)
-    if _may_hide_limits(table):
+        refuse_blank(table, "action", _lacks_action(rows), *SKIPPING)
+    if may_hide_limits(table):
         mark_time_limits(rows, cut_short, ordered=False)
     elif "ends" not in table and cut_short is False:
         rows.terminated = ~(np.isin(rows.after, [BLANK, *np.unique(rows.state)]) | rows.truncated)
@@ -247,19 +246,10 @@ def _as_separate_steps(rows: Rows, cut_short: bool | None, skip_missing: bool) -
     return np.zeros(len(table), dtype=bool)
 
 
-def _may_hide_limits(table: Table) -> bool:
-    """Whether the column of endings has a name, such as done, that people also give time limits."""
-    if "ends" not in table or "truncated" in table:
-        return False
-    return (
-        not key_of(table.header.name_of("ends")).removeprefix("is").startswith(("ends", "terminat"))
-    )
-
-
-def _at_rest(rows: Rows) -> Bools:
-    """In a state that was given no action, `to_frame` shows a step that ends at once."""
-    resting: Bools = rows.terminated & (rows.after == rows.state)
-    return resting
+def _lacks_action(rows: Rows) -> Bools:
+    """A step that ends where it is needs none: `to_frame` shows so a state that has no action."""
+    lacks: Bools = (rows.action == BLANK) & ~(rows.terminated & (rows.after == rows.state))
+    return lacks
 
 
 def _closing_rows(rows: Rows, skip_missing: bool) -> Bools:
@@ -275,21 +265,16 @@ def _closing_rows(rows: Rows, skip_missing: bool) -> Bools:
     goes_on = rows.goes_on
     closing &= np.append(False, goes_on[:-1]) & ~goes_on
     if not skip_missing:
-        refuse_blank(
-            table, "action", (rows.action == BLANK) & ~closing & ~_at_rest(rows), *SKIPPING
-        )
+        refuse_blank(table, "action", _lacks_action(rows) & ~closing, *SKIPPING)
 
     inside = rows.terminated & ~rows.is_last
     if "episode" in table and inside.any():
         # One machine or environment can go through many episodes, unless its rows are reversed.
-        is_unit = "episode" not in table.frame or not spells(
-            table.header.name_of("episode"), "episode"
-        )
+        name = table.header.name_of("episode") if "episode" in table.frame else ""
+        is_unit = not spells(name, "episode")
         is_later = (inside & np.append(False, goes_on[:-1])).any()
-        if (
-            not (is_unit and is_later)
-            or (inside[:-1] & rows.terminated[1:]).sum() > inside.sum() / 2
-        ):
+        ends_twice = (inside[:-1] & rows.terminated[1:]).sum() > inside.sum() / 2
+        if ends_twice or not (is_unit and is_later):
             raise ModelError(
                 f"The episode ends on {table.where(int(inside.argmax()))}, but goes on in the next "
                 f"row. Put the rows in order, or give what follows an episode of its own."
@@ -342,7 +327,7 @@ def _kept_steps(
         )
     if not skip_missing:
         refuse_blank_number(table, sense, is_blank & ~closing, *SKIPPING)
-    unnamed = (rows.state == BLANK) | ((rows.action == BLANK) & ~_at_rest(rows))
+    unnamed = (rows.state == BLANK) | _lacks_action(rows)
     missing = (is_blank | unnamed) & ~closing
     unfinished = (rows.after == BLANK) & ~(rows.terminated | closing | missing)
     kept: Bools = ~(closing | missing | unfinished)

@@ -12,6 +12,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lpmdp._base.errors import ModelError, Option, check_choice, listing, nearest, warn
+from lpmdp.model.labels import quoted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +79,7 @@ class Header:
         return _filled(self.sample, position)
 
     def lacks(self, role: str) -> ModelError:
-        found = listing(map(repr, self.names), len(self.names), 12, ", ")
+        found = quoted(self.names, 12)
         spare = (self.names[position] for position in self.unused)
         return ModelError(
             f"{self.source} has no {role!r} column; its columns are {found}."
@@ -245,8 +246,8 @@ class Schema:
             return positions  # a bare matrix, if it turns out to be square
         order = self.usual if len(cells) <= len(self.usual) else (*self.usual, "cost")
         raise ModelError(
-            f"The header is missing: {place} holds {listing(map(repr, cells), len(cells), 8, ', ')}"
-            f". Add a row that names the columns, or name them by position, as in ",
+            f"The header is missing: {place} holds {quoted(cells, 8)}. Add a row that names the "
+            f"columns, or name them by position, as in ",
             Option("columns", dict(enumerate(order))),
             ".",
         )

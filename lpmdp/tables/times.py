@@ -93,10 +93,8 @@ def _calendar(clocks: list[Clock]) -> Clock | None:
     if dated:
         days = dated[0] if len(dated) == 1 else max(dated, key=lambda c: len(np.unique(c.times)))
     elif "month" in units and "day" in units and not units["day"].cycle:
-        fields = {"year": 2000} | {
-            u: units[u].times for u in ("year", "month", "day") if u in units
-        }
-        dates = pd.to_datetime(pd.DataFrame(fields), errors="coerce")
+        fields = {unit: units[unit].times for unit in ("year", "month", "day") if unit in units}
+        dates = pd.to_datetime(pd.DataFrame({"year": 2000} | fields), errors="coerce")
         days = Clock(units["day"].name, _in_days(dates), "date")
         days = days if days.is_readable else units["day"]
     elif units:
@@ -143,9 +141,8 @@ def clock_of(table: Table, role: str, dayfirst: bool | None) -> Clock:
     if 2 * sum(bool(_COUNT.fullmatch(text)) for text in top) >= len(top):
         with suppress(ModelError):
             return _counts(name, number_cells(table, [role], may_be_blank=True)[role])
-        return Clock(
-            name, by_row([np.nan if _COUNT.fullmatch(t) else np.inf for t in texts]), "count"
-        )
+        marks = [np.nan if _COUNT.fullmatch(text) else np.inf for text in texts]
+        return Clock(name, by_row(marks), "count")
     if all(text.casefold() in _NAMES for text in texts):
         numbers, cycles = zip(*(_NAMES[text.casefold()] for text in texts), strict=True)
         return Clock(name, by_row(numbers), "count", cycles[0])
@@ -194,10 +191,9 @@ def _readings(texts: list[str], dayfirst: bool | None) -> dict[str, Floats]:
     ways = [True, False] if not past_twelve.any() else [bool(past_twelve[0] >= past_twelve[1])]
     readings = {}
     for way in ways if dayfirst is None else [dayfirst]:
-        days = _dates(texts, False) if not way else _day_first(texts, leading[:, 0] > 0)
-        readings["day first" if way else "month first"] = np.where(
-            leading[:, int(way)] > 12, np.inf, days
-        )
+        days = _day_first(texts, leading[:, 0] > 0) if way else _dates(texts, False)
+        month = leading[:, int(way)]
+        readings["day first" if way else "month first"] = np.where(month > 12, np.inf, days)
     if dayfirst is None and all(f and len(f[3]) == 2 for f in found):
         # 24-03-15 may start with its year, which the shorter span of dates would betray.
         days = _parsed(["{}-{}-{}".format(*f.groups()) for f in found if f], "%y-%m-%d")
@@ -283,8 +279,6 @@ def _settled(table: Table, role: str, readings: dict[str, Floats]) -> Floats:
 def unreadable(table: Table, clock: Clock) -> str | None:
     """The start of a sentence about the first time that cannot be read, if there is one."""
     row = first(np.isinf(clock.times))
-    return (
-        None
-        if row is None
-        else (f"The {clock.name} on {table.where(row)} is no number, nor a date like the others")
-    )
+    if row is None:
+        return None
+    return f"The {clock.name} on {table.where(row)} is no number, nor a date like the others"

@@ -11,7 +11,7 @@ from lpmdp._base.errors import ModelError, Option
 from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.model.labels import Labels
 from lpmdp.tables.cells import BLANK, as_flag, distinct_cells
-from lpmdp.tables.labels import matching
+from lpmdp.tables.labels import matched_rows
 from lpmdp.tables.table import Header, Table
 from lpmdp.tables.times import clock_of, look_like_dates, names_a_time
 
@@ -38,9 +38,8 @@ _MOSTLY = 0.8
 def says(name: str | int, meaning: str) -> bool:
     """Whether a word of a column's name, such as machine in MachineNo, has this meaning."""
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))}
-    return not (words | {word.removesuffix("s") for word in words}).isdisjoint(
-        _WORDS[meaning].split()
-    )
+    words |= {word.removesuffix("s") for word in words}
+    return not words.isdisjoint(_WORDS[meaning].split())
 
 
 def without_notes(table: Table) -> Table:
@@ -60,10 +59,8 @@ def may_hold_a_role(header: Header, position: int) -> bool:
         return True
     roles = set(header.roles.values())
     cells = header.sample_of(position)
-    are_plain = all(
-        isinstance(row[position], Hashable) for row in header.sample if len(row) > position
-    )
-    if says(name, "note") or not are_plain:
+    given = (row[position] for row in header.sample if len(row) > position)
+    if says(name, "note") or not all(isinstance(cell, Hashable) for cell in given):
         return False
     if says(name, "next_state") or any(map(_STOPS.fullmatch, cells)):
         return True
@@ -71,10 +68,8 @@ def may_hold_a_role(header: Header, position: int) -> bool:
         return None not in map(as_flag, cells)
     if all(re.fullmatch(r"-?\d+([.,]0*(e\+\d+)?)?", cell) for cell in cells):
         return True
-    repeats = len(set(cells)) < len(cells)
-    return (
-        repeats or says(name, "episode") or as_flag(cells[0]) is not None or look_like_dates(cells)
-    )
+    may_name_units = len(set(cells)) < len(cells) or says(name, "episode")
+    return may_name_units or as_flag(cells[0]) is not None or look_like_dates(cells)
 
 
 def refuse_repeats(table: Table) -> None:
@@ -86,7 +81,7 @@ def refuse_repeats(table: Table) -> None:
             raise ModelError(
                 f"The column {name!r} of {table.header.source} may say how often each row "
                 f"happened, but every row would count once. Give each measurement a row of its own",
-                *_or_set_aside(name),
+                *or_set_aside(name),
             )
 
 
@@ -107,9 +102,8 @@ def refuse_named_endings(table: Table) -> None:
     for position, name in table.unused_columns().items():
         flags = set(map(as_flag, table.header.sample_of(position)))
         if says(name, "ends") and None not in flags:
-            raise _suspected(
-                name, "may mark the outcomes that end an episode", *_mapping(name, "ends")
-            )
+            sign = "may mark the outcomes that end an episode"
+            raise _suspected(name, sign, *_mapping(name, "ends"))
 
 
 def refuse_missed_endings(table: Table, states: Labels, is_last: Bools, goes_on: Bools) -> None:
@@ -128,18 +122,14 @@ def refuse_missed_endings(table: Table, states: Labels, is_last: Bools, goes_on:
         if not are_flags:
             raise _suspected(name, sign, "add a column `ends`, of true and false")
         if says(name, "start") and (marked[1:] & goes_on[:-1]).any():
-            raise _suspected(
-                name, "may mark where episodes begin", "number them in a column `episode`"
-            )
-        speaks = says(name, "ends"), says(name, "truncated")
+            sign = "may mark where episodes begin"
+            raise _suspected(name, sign, "number them in a column `episode`")
+        says_ends, says_cut = says(name, "ends"), says(name, "truncated")
         is_at_ends = "episode" in table and not (is_last.all() or (marked & ~is_last).any())
-        if "ends" not in table and (speaks[0] or is_at_ends) and not speaks[1]:
+        if "ends" not in table and (says_ends or is_at_ends) and not says_cut:
             raise _suspected(name, sign, *_mapping(name, "ends"))
-        if (
-            "truncated" not in table
-            and any(speaks)
-            and (marked & (goes_on | ("ends" not in table))).any()
-        ):
+        is_news = "ends" not in table or (marked & goes_on).any()
+        if "truncated" not in table and (says_ends or says_cut) and is_news:
             raise _suspected(name, sign, *_mapping(name, "truncated"))
 
 
@@ -148,13 +138,11 @@ def refuse_missed_next_states(table: Table, states: Labels, state: Ints, goes_on
     for role, name, _ in _spare_columns(table):
         if says(name, "next_state"):
             codes, cells = distinct_cells(table, role)
-            found = [BLANK if at is None else at for at in matching(states, cells)]
-            after = np.array([*found, BLANK])[codes]
+            after = matched_rows(states, codes, cells)
             row = first(goes_on & (after != np.roll(state, -1)) & (codes != BLANK))
             if row is not None and np.mean(after != BLANK) > 0.5:
-                sign = (
-                    f"may give the next state, and on {table.where(row)} it is not the next row's"
-                )
+                place = table.where(row)
+                sign = f"may give the next state, and on {place} it is not the next row's"
                 raise _suspected(name, sign, *_mapping(name, "next_state"))
 
 
@@ -204,12 +192,10 @@ def refuse_missed_episodes(
             is_suspect = False
         else:
             is_text = not all(re.fullmatch(r"[-+\d.,eE]+", str(cell)) for cell in cells)
-            is_own = (
-                is_text and _surprise(pair, unit) > SIX_DIGITS
-            )  # and not a name for the state or action
-            is_suspect = (
-                in_blocks or _take_turns(unit) or (is_own and _foretells(unit, pair, state))
-            )
+            # Text that follows from the pair is only another name for the state or the action.
+            is_own = is_text and _surprise(pair, unit) > SIX_DIGITS
+            is_patterned = in_blocks or _take_turns(unit)
+            is_suspect = is_patterned or (is_own and _foretells(unit, pair, state))
         if is_suspect:
             row = int(crossings.argmax())
             sign = f"changes on {table.where(row + 1)}, and may tell several units apart"
@@ -251,7 +237,7 @@ def _spare_columns(table: Table) -> Iterator[tuple[str, str | int, list[str]]]:
 
 def _suspected(name: str | int, sign: str, *mend: object) -> ModelError:
     return ModelError(
-        f"The column {name!r} has no role, but {sign}. If so, ", *mend, *_or_set_aside(name)
+        f"The column {name!r} has no role, but {sign}. If so, ", *mend, *or_set_aside(name)
     )
 
 
@@ -259,5 +245,5 @@ def _mapping(name: str | int, role: str, sort: bool = False) -> tuple[object, ..
     return "pass ", Option("columns", {name: role}), *((" and ", Option("sort", True)) * sort)
 
 
-def _or_set_aside(name: str | int) -> tuple[object, ...]:
+def or_set_aside(name: str | int) -> tuple[object, ...]:
     return ". If it plays no part, pass ", Option("columns", {name: None}), "."

@@ -8,11 +8,12 @@ import numpy as np
 
 from lpmdp._base.arrays import Floats, first
 from lpmdp._base.errors import ModelError, Option
-from lpmdp.model.inputs import RESCALED
 from lpmdp.model.labels import Labels
+from lpmdp.model.probabilities import RESCALED
 from lpmdp.tables.cells import flag_cells, number_cells
 from lpmdp.tables.labels import actions_of, labels_of, matching
 from lpmdp.tables.table import SPARE, Table
+from lpmdp.tables.unused import or_set_aside
 
 # The ways to head the column of the state "good": to good, p_good, P(good), good (%) and so on.
 _DRESSED = re.compile(
@@ -111,9 +112,8 @@ def _with_whole_states(table: Table) -> Table:
 def _next_states(table: Table, terminal: list[Any]) -> dict[str, Any]:
     """The columns that are named after a state, and that state's label."""
     own, _ = labels_of(table, "state")
-    others = [
-        label for label, at in zip(terminal, matching(own, terminal), strict=True) if at is None
-    ]
+    found = matching(own, terminal)
+    others = [label for label, at in zip(terminal, found, strict=True) if at is None]
     states = Labels("state", tuple(dict.fromkeys([*own.labels, *others])))
 
     # A state may well be named "done", which otherwise heads the chance of ending.
@@ -141,7 +141,7 @@ def _missed_states(table: Table, spare: list[int], total: Floats) -> list[str]:
     row = first(total < 1 - RESCALED)
     if row is None:
         return []
-    one_row = replace(table, frame=table.frame.iloc[[row]])
+    one_row = table.take([row])
     shares = {}
     for role in (table.header.roles[position] for position in spare):
         try:
@@ -165,7 +165,5 @@ def _refuse_missed_counts(table: Table, spare: list[int], total: Floats) -> None
                 f"The column {name!r} of {table.header.source} may count the moves to a state "
                 f"that has no rows. If episodes end there, pass ",
                 Option("terminal", [name]),
-                ". If it plays no part, pass ",
-                Option("columns", {name: None}),
-                ".",
+                *or_set_aside(name),
             )

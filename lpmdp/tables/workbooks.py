@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 from zipfile import ZipFile
 
 from lpmdp._base.arrays import first
-from lpmdp._base.errors import ModelError, Option, listing, nearest
+from lpmdp._base.errors import ModelError, Option, nearest
+from lpmdp.model.labels import quoted
 from lpmdp.tables.table import ROWS_SEARCHED, SPARE, Schema, Sheets, Table, key_of
 
 MOST_ROWS = 2**20  # as in Excel
@@ -27,7 +28,7 @@ def workbook_table(file: Path, schema: Schema, sheet: Sheets, decimal: str | Non
     import pandas as pd
 
     sheets, others = _read_sheets(file, sheet, schema)
-    titles = listing(map(repr, sheets), len(sheets), 8, ", ")
+    titles = quoted(sheets, 8)
     source = f"sheet{'s' * (len(sheets) > 1)} {titles} of {file.name}"
     try:
         names = {
@@ -44,7 +45,7 @@ def workbook_table(file: Path, schema: Schema, sheet: Sheets, decimal: str | Non
     except ModelError as error:
         if not others:
             raise
-        hint = f" Its other sheets are {listing(map(repr, others), len(others), 8, ', ')}: try "
+        hint = f" Its other sheets are {quoted(others, 8)}: try "
         raise ModelError(error, hint, Option("sheet", next(iter(others))), ".") from None
     if sheet is None:
         _refuse_like_sheets(file, schema, names, others)
@@ -122,8 +123,8 @@ def _refuse_like_sheets(
             like.append(other)
     if len(like) > 1:
         raise ModelError(
-            f"The sheets {listing(map(repr, like), len(like), 12, ', ')} of {file.name} are headed "
-            f"alike. If they make one table, as with a sheet for each action, pass ",
+            f"The sheets {quoted(like, 12)} of {file.name} are headed alike. If they make one "
+            f"table, as with a sheet for each action, pass ",
             Option("sheet", like),
             ". To read one alone, name it, as in ",
             Option("sheet", title),
@@ -242,9 +243,8 @@ def _chosen(sheet: Any, shown: list[str], titles: list[str], name: str) -> list[
     if position.isdecimal() and int(position) < len(shown):
         return [shown[int(position)]]
     raise ModelError(
-        f"{name} has no sheet {sheet!r}; its sheets are "
-        f"{listing(map(repr, shown), len(shown), 12, ', ')}.{nearest(sheet, titles)} "
-        f"Give a name, or a position from 0, in ",
+        f"{name} has no sheet {sheet!r}; its sheets are {quoted(shown, 12)}."
+        f"{nearest(sheet, titles)} Give a name, or a position from 0, in ",
         Option("sheet"),
         ".",
     )
