@@ -170,7 +170,8 @@ def _counts(name: str, numbers: Floats) -> Clock:
     for form, scale in (("%Y%m%d", 10**4), ("%Y%m", 100)):
         is_in_range = 1900 * scale < numbers.min() <= numbers.max() < 2200 * scale
         if is_in_range and not (numbers % 1).any() and "step" not in key_of(name):
-            days = _in_days(pd.to_datetime(pd.Series(numbers, dtype=int), "coerce", format=form))
+            codes, distinct = pd.factorize(numbers)
+            days = _parsed([f"{number:.0f}" for number in distinct], form)[codes]
             if np.isfinite(days).all():
                 return Clock(name, days, "date")
     if key_of(name).startswith("date") and numbers.min() > _SERIAL_OF_1970 > numbers.max() / 4:

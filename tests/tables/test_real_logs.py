@@ -127,3 +127,17 @@ def test_no_way_to_write_a_log_gives_another_model(seed, tmp_path):
     found = outcomes(seed, tmp_path / "log.csv")
     assert "wrong" not in found
     assert found[-1] == "right"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("written", "dates"),
+    [
+        ([20240131, 20240201, 20240202], ["2024-01-31", "2024-02-01", "2024-02-02"]),
+        ([202311, 202312, 202401], ["2023-11-01", "2023-12-01", "2024-01-01"]),
+    ],
+)
+def test_whole_numbers_that_spell_dates_are_read_as_those_dates(written, dates):
+    log = pd.DataFrame({"date": written, "state": "a", "next_state": "a", "cost": 1.0})
+    days = np.array(dates, dtype="datetime64[D]").astype(float)
+    assert lpmdp.read_experience(log).times.tolist() == days.tolist()
