@@ -93,10 +93,10 @@ class Ledger:
         if self._truncated and not self._terminated[-1]:
             self._truncated[-1] = True
 
-    def experience(self, space: Space, begin: int = 0) -> Experience:
-        """The steps kept, from number `begin` on."""
+    def experience(self, space: Space) -> Experience:
+        """The steps kept."""
         # The last column is written last, so a step that Ctrl-C cut in two is left out.
-        steps = slice(begin, len(self._truncated))
+        steps = slice(len(self._truncated))
         return Experience(
             space=space,
             sense=self.sense,

@@ -106,8 +106,6 @@ def read_policy(
     path_or_frame: "FilePath | pd.DataFrame",
     mdp: MDP,
     *,
-    columns: Columns = None,
-    sheet: Sheets = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
 ) -> Policy | list[Policy]:
@@ -117,8 +115,8 @@ def read_policy(
     """
     space = mdp.space
     fields = tuple(space.state_labels.parts)
-    schema = Schema(("state", "action"), ("probability", "period"), columns, fields=fields)
-    table = open_table(path_or_frame, schema, sheet, encoding, decimal)
+    schema = Schema(("state", "action"), ("probability", "period"), None, fields=fields)
+    table = open_table(path_or_frame, schema, encoding=encoding, decimal=decimal)
     table.require("action")
     state = _positions(table, space.state_labels)
     refuse_blank(table, "state", state == BLANK)
