@@ -37,7 +37,7 @@ def as_they_finish(jobs: Iterable[Callable[[], _Result]], n_jobs: int) -> Iterat
         batch_size=1,
         max_nbytes=None,
     )
-    return iter(parallel(joblib.delayed(job)() for job in jobs))
+    yield from parallel(joblib.delayed(job)() for job in jobs)
 
 
 def run_jobs(

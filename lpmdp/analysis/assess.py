@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lpmdp._base.arrays import Rng
 from lpmdp._base.errors import ModelError, Option, as_count, as_generator, as_number
 from lpmdp._base.parallel import entropy_of
-from lpmdp.analysis.assessment import RESERVED, Assessment, partial_information
+from lpmdp.analysis.assessment import RESERVED, Assessment, partial_information, standard_error
 from lpmdp.analysis.plausible import (
     Plausible,
     built,
@@ -60,7 +60,8 @@ def assess(
         {name: a frozen distribution from scipy.stats}, each drawn independently. Or a frame of
         joint draws, with a column for each parameter; every row is then used once.
     observations : Observations
-        A log of costs, which takes the place of the model's own.
+        A log of costs, which takes the place of the model's own. With `parameters`, a pair that is
+        not in the log keeps the cost that the function gives it.
     horizon : int
         Count only this many periods. The recommended policy then changes by period.
     average : bool
@@ -127,6 +128,9 @@ def assess(
     plan = race.plans[best] * (len(race.is_best) // len(race.plans[best]))
     chances = race.is_best * [policy.probabilities for policy in plan]
     information = np.reshape([partial_information(x, costs, best) for x in drawn.values()], (-1, 2))
+    if len(drawn) == 1 and not like.law.is_counted and observations is None:
+        regrets = np.nan_to_num(costs[best] - race.optimum, posinf=np.inf)
+        information[0] = regrets.mean(), standard_error(regrets)  # it is all there is to know
     information[information < race.tie] = 0.0
 
     allowance = 0.0
@@ -175,17 +179,18 @@ def _source(
             Option("observations"),
             ".",
         )
-    belief = None if log is None else _belief(like, log)
-    return Plausible(model if drawn else like, drawn, like, entropy, belief)
+    belief = None if log is None else _belief(like, log, bool(drawn) and like.costs is not None)
+    unlogged = np.zeros(0, dtype=np.int64) if log is None else unseen_pairs(log)
+    return Plausible(model if drawn else like, drawn, like, entropy, belief, unlogged)
 
 
-def _belief(mdp: MDP, log: Observations) -> Belief:
+def _belief(mdp: MDP, log: Observations, has_parameters: bool) -> Belief:
     check_observations(mdp, log)
     unseen = unseen_pairs(log)
-    if len(unseen):
+    if len(unseen) and not has_parameters:
         raise ModelError(
             f"The log has no {mdp.sense} for {mdp.space.name_pairs(unseen)}. Measure those pairs, "
-            f"or give their {mdp.sense}s as parameters."
+            f"or build the model in a function that takes their {mdp.sense}s as parameters."
         )
     if log.count.max() < 2:
         raise ModelError("No pair is in the log twice, so it shows nothing of the noise. Log more.")
@@ -205,6 +210,8 @@ def _assumptions(source: Plausible, criterion: Criterion, is_partial: bool) -> I
         yield f"The mean {mdp.sense}s are taken as {known}."
     else:
         yield f"The mean {mdp.sense}s come from a log, with the doubt that its noise leaves."
+    if len(source.unlogged):
+        yield f"The {len(source.unlogged):,} pairs that the log lacks keep the model's {mdp.sense}."
     if source.parameters:
         yield f"These parameters follow the distributions given: {', '.join(source.parameters)}."
     if mdp.discount < 1 and not criterion.average and "discount" not in source.parameters:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 RESERVED = ("recommended", "optimum")  # columns of `draws`
 
-_MOST_LEVELS = 12  # a parameter with no more values than this is taken as a category
-_PIECES = (1, 2, 4, 8, 16)  # of the broken lines that are fitted to any other
+_MOST_LEVELS = 12  # a parameter with no more values than this may act as a category
+_PIECES = (1, 2, 4, 8, 16)  # of the broken lines that are fitted to a number
 _DRAWS_A_TERM = 10
 
 
@@ -115,11 +115,11 @@ class Assessment(Result, kind="assessment"):
 
         by_draw = {"mean": self.values, "regret": self._regrets(), "chance_best": self._unbeaten()}
         rows = [
-            (kind, name, row.mean(), _standard_error(row))
+            (kind, name, row.mean(), standard_error(row))
             for kind, table in by_draw.items()
             for name, row in zip(self.names, table, strict=True)
         ]
-        rows.append(("evpi", "everything", self.evpi, _standard_error(self._regrets()[0])))
+        rows.append(("evpi", "everything", self.evpi, standard_error(self._regrets()[0])))
         for name, (worth, error) in zip(self.parameters, self.information, strict=True):
             rows.append(("evppi", name, min(worth, self.evpi), error))
         return pd.DataFrame(rows, columns=["figure", "of", "value", "error"])
@@ -192,7 +192,7 @@ class Assessment(Result, kind="assessment"):
     def _facts(self) -> dict[str, Any]:
         if len(self.optimum) == 1:
             return {"criterion": self.criterion}
-        evpi = f"{figure(self.evpi, 3)} ± {figure(_standard_error(self._regrets()[0]), 2)}"
+        evpi = f"{figure(self.evpi, 3)} ± {figure(standard_error(self._regrets()[0]), 2)}"
         return {"criterion": self.criterion, "draws": len(self.optimum), "evpi": evpi}
 
     def _note(self) -> str:
@@ -203,7 +203,7 @@ class Assessment(Result, kind="assessment"):
         return "\n".join([super().__repr__(), table, *self.assumptions])
 
 
-def _standard_error(by_draw: NDArray[Any]) -> float:
+def standard_error(by_draw: NDArray[Any]) -> float:
     if not np.isfinite(by_draw).all():
         return np.inf
     return float(by_draw.std() / np.sqrt(max(len(by_draw) - 1, 1)))
@@ -216,13 +216,13 @@ def partial_information(parameter: NDArray[Any], costs: Floats, chosen: int) -> 
     gives what each policy is expected to save over the chosen one, if only that were known (Strong,
     Oakley and Brennan, 2014). Savings are free of whatever moves all the policies alike.
     """
-    finite = np.isfinite(costs).all(axis=1)
+    finite = np.asarray(np.isfinite(costs).all(axis=1))
     if not finite[chosen]:
         return np.nan, np.nan
     savings = costs[chosen] - costs[finite]
     expected = _regressed(parameter, savings)
     switch = (expected.argmax(axis=0), np.arange(len(parameter)))
-    return max(float(expected[switch].mean()), 0.0), _standard_error(savings[switch])
+    return max(float(expected[switch].mean()), 0.0), standard_error(savings[switch])
 
 
 def _regressed(x: NDArray[Any], rows: Floats) -> Floats:
@@ -230,9 +230,9 @@ def _regressed(x: NDArray[Any], rows: Floats) -> Floats:
     n = len(x)
     levels, codes = np.unique(x, return_inverse=True)
     bases = [np.ones((n, 1))]
-    if len(levels) <= _MOST_LEVELS or x.dtype.kind == "U":
-        bases += [np.eye(len(levels))[codes]] if 2 * len(levels) <= n else []
-    else:
+    if 2 * len(levels) <= n and (len(levels) <= _MOST_LEVELS or x.dtype.kind == "U"):
+        bases.append(np.eye(len(levels))[codes])
+    if x.dtype.kind in "iuf" and len(levels) > 2:
         for pieces in (one for one in _PIECES if one == 1 or one * _DRAWS_A_TERM <= n):
             knots = np.unique(np.quantile(x, np.linspace(0, 1, pieces + 1)))
             bases.append(np.transpose([np.interp(x, knots, hat) for hat in np.eye(len(knots))]))

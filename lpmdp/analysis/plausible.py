@@ -111,6 +111,7 @@ class Plausible:
     like: MDP  # the first draw, whose states and actions all must have
     entropy: list[int]
     belief: Belief | None  # about the costs, if they come from a log
+    unlogged: Ints  # the pairs that the log lacks, which keep the model's costs
 
     def _built(self, draw: int) -> MDP:
         mdp = built(self.model, self.parameters, draw)
@@ -133,14 +134,19 @@ class Plausible:
             yield np.array(numbers), _joined(parts)
 
     def _copies(self, mdp: MDP, n: int, rng: np.random.Generator) -> MDP:
-        if self.belief is not None:
-            mdp = mdp.without_costs()
-            mdp = with_costs(mdp, mdp.given.with_terminal_costs(np.zeros(mdp.space.n_pairs)))
+        if self.belief is not None and not len(self.unlogged):
+            mdp = _free_of_costs(mdp)
         stack = _redrawn(mdp, n, rng) if mdp.law.is_counted else _joined([mdp] * n)
         if self.belief is None:
             return stack
-        costs = np.concatenate([self.belief.draw(rng) for _ in range(n)])
-        return with_costs(stack, stack.given.with_terminal_costs(costs))
+        costs = np.array([self.belief.draw(rng) for _ in range(n)])
+        costs[:, self.unlogged] = known_costs(stack, "assess").reshape(n, -1)[:, self.unlogged]
+        return with_costs(stack, stack.given.with_terminal_costs(costs.ravel()))
+
+
+def _free_of_costs(mdp: MDP) -> MDP:
+    mdp = mdp.without_costs()
+    return with_costs(mdp, mdp.given.with_terminal_costs(np.zeros(mdp.space.n_pairs)))
 
 
 def _outline(mdp: MDP) -> tuple[Any, ...]:

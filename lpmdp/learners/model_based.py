@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lpmdp._base.arrays import Floats
+from lpmdp._base.arrays import Floats, with_room
 from lpmdp.exact.optimise import exact_optimum
-from lpmdp.gym.live import with_room
 from lpmdp.inference.belief import DECIDING, posterior_means
 from lpmdp.learners.optimism import BRANCH, PAIR, STATE, TOTALS, Table, choose_pair, count_step
 from lpmdp.learners.protocol import Run, batch_size, refuse_constraints

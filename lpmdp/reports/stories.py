@@ -118,7 +118,7 @@ def _spelt(cell: Any) -> str:
     if isinstance(cell, tuple):
         names = getattr(cell, "_fields", [""] * len(cell))
         return ", ".join(f"{name} {_spelt(x)}".strip() for name, x in zip(names, cell, strict=True))
-    return "–" if cell is None else str(cell)
+    return "–" if cell is None or cell != cell else str(cell)  # pandas keeps None as NaN
 
 
 def _and(parts: list[str], word: str = "and") -> str:

@@ -266,3 +266,18 @@ def test_a_policy_that_never_ends_is_infinitely_bad():
     assert found.to_frame().iloc[1, 1:].tolist() == [np.inf, np.inf, np.inf, np.inf, 0]
     assert found.evpi == 0
     assert found.plot().texts[0].get_text() == "no finite bound"
+
+
+@pytest.mark.parametrize("others", [{}, {"shift": [3, -1, 4, -1, 5]}])
+def test_a_few_scenarios_are_enough_for_a_plain_dependence(others):
+    chances = np.linspace(0, 0.21, 5)
+    found = lpmdp.assess(choice, parameters=pd.DataFrame({"p": chances, **others}))
+    assert found.drivers.evppi[0] == pytest.approx(np.maximum(10 - 100 * chances, 0).mean())
+
+
+def test_a_pair_that_the_log_lacks_takes_its_cost_from_the_parameters():
+    log = lpmdp.Observations(choice(0))
+    log.add([0] * 4, ["sure"] * 4, [6.9, 7.1, 7, 7])
+    found = lpmdp.assess(choice, NAMED, parameters={"p": RISK}, observations=log, draws=50, rng=0)
+    assert found.draws.risky.to_numpy() == pytest.approx(100 * found.draws.p.to_numpy())
+    assert found.draws.sure.to_numpy() == pytest.approx(7, abs=0.3)

@@ -102,10 +102,14 @@ def test_a_masked_action_is_never_taken(learner):
 
 
 def test_the_policy_says_what_it_does_in_a_state_never_met():
-    policy = lpmdp.learn(plain_corridor(), samples=300, checkpoints=2, rng=0).policy
+    env = plain_corridor()
+    env.observation_space = gymnasium.spaces.Discrete(100)
+    policy = lpmdp.learn(env, samples=300, checkpoints=2, rng=0).policy
     assert policy(99) == 1
     assert "1 in a state never met" in repr(policy)
     assert pickle.loads(pickle.dumps(policy))(99) == 1
+    with pytest.raises(lpmdp.ModelError, match="no observation"):
+        policy(100)
 
 
 @pytest.mark.parametrize("learner", MODEL_FREE)

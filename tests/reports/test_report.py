@@ -95,6 +95,12 @@ def test_an_improvement_sets_the_new_share_beside_the_old(page_of):
     assert f"| {HOSTILE} | cheap | {1 - dear.mean():.0%} | 100% |" in page_of(advice).text
 
 
+def test_a_terminal_state_has_a_dash_for_its_action(page_of):
+    moves = pd.DataFrame({"state": ["on"], "action": "go", "next_state": "dead", "cost": 1})
+    mdp = lpmdp.from_frame(moves.assign(probability=1), discount=1, terminal={"dead": 100})
+    assert "| dead | – | 100 |" in page_of(lpmdp.solve(mdp)).text
+
+
 def test_it_replaces_only_a_report(tmp_path):
     solution = lpmdp.solve(lpmdp.envs.ring())
     mine = tmp_path / "mine.html"
