@@ -2,15 +2,18 @@
 
 import heapq
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from copy import copy
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
 from lpmdp._base import drawing
 from lpmdp._base.arrays import Floats, Ints, typical_size
-from lpmdp._base.display import progress_bar
+from lpmdp._base.display import figure, progress_bar
 from lpmdp._base.errors import ModelError, as_count, warn
 from lpmdp._base.results import ErrorBound, Result, along
+from lpmdp._base.threads import thread_count
 from lpmdp._base.tolerances import NEGLIGIBLE, rounding_error
 from lpmdp.exact.average import Average
 from lpmdp.exact.criterion import Criterion, Discounted
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 _WORK = 1_000_000
 _FEWEST_CORNERS = 100
 _MOST_MARKERS = 60
+_MOST_THREADS = 2  # each holds the factors of a chain
 
 
 class ParetoCurve(Result, kind="pareto curve"):
@@ -88,11 +92,12 @@ class ParetoCurve(Result, kind="pareto curve"):
         ax.set_ylabel(f"best expected {self.sense}{unit}")
         ax.grid(alpha=0.25)
         if not self.converged:
-            ax.set_title(f"{len(self):,} corners, within {self.error_bound:.2g} of the whole curve")
+            within = figure(self.error_bound, 2)
+            ax.set_title(f"{len(self):,} corners, within {within} of the whole curve")
         return ax
 
     def _facts(self) -> dict[str, Any]:
-        span = f"{self.name} from {self.usage[0]:.6g} to {self.usage[-1]:.6g}"
+        span = f"{self.name} from {figure(self.usage[0])} to {figure(self.usage[-1])}"
         return {"corners": len(self), "usage": span, **super()._facts()}
 
 
@@ -167,9 +172,13 @@ def pareto(
         # A dead end that used nothing would pass for an ending when only the usage counts.
         safe = Graph(ending_dynamics(mdp)).safe_pairs()
         amounts = np.where(safe, amounts, typical_size(amounts))
-    tracer = _Tracer(criterion, costs, amounts, name)
+    pool = ThreadPoolExecutor(min(thread_count(), _MOST_THREADS))
+    tracer = _Tracer(criterion, costs, amounts, name, pool)
     with progress_bar(most, "corners", progress) as bar:
-        converged = tracer.trace(most, bar.update)
+        try:
+            converged = tracer.trace(most, bar.update)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
         bar.total = bar.n
     corners = _corners(tracer.points)
     if maximise:
@@ -187,7 +196,7 @@ def pareto(
     if not converged:
         warn(
             f"pareto stopped at {most:,} corners, and the whole curve is within "
-            f"{curve.error_bound:.3g} of them. Raise max_corners for more."
+            f"{figure(curve.error_bound, 3)} of them. Raise max_corners for more."
         )
     return curve
 
@@ -221,11 +230,20 @@ class _Segment(NamedTuple):
 class _Tracer:
     """Finds the corners by splitting segments, and keeps a bound on what it has not found."""
 
-    def __init__(self, criterion: Criterion, costs: Floats, amounts: Floats, name: str):
+    def __init__(
+        self,
+        criterion: Criterion,
+        costs: Floats,
+        amounts: Floats,
+        name: str,
+        pool: ThreadPoolExecutor,
+    ):
         self._criterion = criterion
         self._costs = costs
         self._amounts = amounts
         self._name = name
+        self._pool = pool
+        self._ahead: dict[int, Future[_Point]] = {}  # by the segment's number
         self._segments: list[_Segment] = []
         self._made = 0
         self.points: list[_Point] = []
@@ -233,16 +251,18 @@ class _Tracer:
 
     def trace(self, most: int, report: Callable[[int], object]) -> bool:
         """Find up to `most` corners, and return whether that is all of them."""
-        cheapest = self._best_at(0.0)
-        leanest = self._best_at(np.inf)
+        cheapest = self._best_at(self._criterion, 0.0)
+        leanest = self._best_at(self._criterion, np.inf)
         self.points = [leanest, cheapest]
         self.error_bound = cheapest.slack
         self._queue(leanest, cheapest)
         report(2)
         while self._segments:
-            minus_depth, _, left, right = heapq.heappop(self._segments)
+            self._work_ahead()
+            minus_depth, number, left, right = heapq.heappop(self._segments)
             price = _tying_price(left, right)
-            found = self._best_at(price, _values_between(left, right, price))
+            ahead = self._ahead.pop(number, None)
+            found = ahead.result() if ahead else self._split(self._criterion, left, right)
             if not _is_below(found, left, right):
                 missed = left.priced(price) - found.priced(price) + found.slack
                 self.error_bound = max(self.error_bound, missed)
@@ -256,13 +276,27 @@ class _Tracer:
             report(1)
         return True
 
-    def _best_at(self, price: float, near: Floats | None = None) -> _Point:
+    def _work_ahead(self) -> None:
+        """Start on the deepest segments in threads, if that pays. The order of use is the same."""
+        if not self._criterion.is_dear:
+            return
+        for _, number, left, right in heapq.nsmallest(2 * _MOST_THREADS, self._segments):
+            # A search that starts from the ends' values has no need of the one before it.
+            if number not in self._ahead and left.costs is not None and right.costs is not None:
+                own = copy(self._criterion)
+                self._ahead[number] = self._pool.submit(self._split, own, left, right)
+
+    def _split(self, criterion: Criterion, left: _Point, right: _Point) -> _Point:
+        price = _tying_price(left, right)
+        return self._best_at(criterion, price, _values_between(left, right, price))
+
+    def _best_at(self, criterion: Criterion, price: float, near: Floats | None = None) -> _Point:
         """The best policy at a price. At an infinite one, only the usage counts."""
         priced = self._amounts if np.isinf(price) else self._costs + price * self._amounts
         # Each solve starts from the last one's values, which helps only if they are of like size.
         unit = typical_size(priced)
         try:
-            choice, lower = self._criterion.best(
+            choice, lower = criterion.best(
                 priced / unit, 0.0, None if near is None else near / unit
             )
         except NoOptimum:
@@ -272,7 +306,7 @@ class _Tracer:
                 f"With discount 1, a loop improves {self._name} for ever, so the curve has no "
                 f"end. Use a discount below 1."
             ) from None
-        visits = self._criterion.occupancy(self._criterion.dynamics.indicator(choice))
+        visits = criterion.occupancy(criterion.dynamics.indicator(choice))
         # A free loop that ends an episode is visited for ever, and adds nothing.
         visits = np.where((self._costs != 0) | (self._amounts != 0), visits, 0.0)
         if not np.isfinite(visits).all():
@@ -280,17 +314,21 @@ class _Tracer:
                 f"With discount 1, the best policy for {self._name} can go on for ever, so its "
                 f"totals are not finite. Use a discount below 1."
             )
+
+        def total(amounts: Floats) -> float:
+            return float((amounts * visits).sum())  # BLAS's threads would compete with ours
+
         precision = NEGLIGIBLE + rounding_error(1.0, terms=visits.sum())
         return _Point(
-            usage=float(self._amounts @ visits),
-            cost=float(self._costs @ visits),
-            usage_noise=precision * float(np.abs(self._amounts) @ visits),
-            cost_noise=precision * float(np.abs(self._costs) @ visits),
+            usage=total(self._amounts),
+            cost=total(self._costs),
+            usage_noise=precision * total(np.abs(self._amounts)),
+            cost_noise=precision * total(np.abs(self._costs)),
             price=price,
-            slack=0.0 if np.isinf(price) else max(float(priced @ visits) - unit * lower, 0.0),
+            slack=0.0 if np.isinf(price) else max(total(priced) - unit * lower, 0.0),
             choice=choice,
-            costs=self._criterion.latest_values(self._costs),
-            usages=self._criterion.latest_values(self._amounts),
+            costs=criterion.latest_values(self._costs),
+            usages=criterion.latest_values(self._amounts),
         )
 
     def _queue(self, left: _Point, right: _Point) -> None:

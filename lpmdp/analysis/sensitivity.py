@@ -1,13 +1,15 @@
 """How far each cost can move before the best policy changes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints
-from lpmdp._base.display import progress_bar
+from lpmdp._base.display import figure, progress_bar
 from lpmdp._base.errors import ModelError
 from lpmdp._base.jit import Rows, kernel, rows_of
+from lpmdp._base.threads import thread_count
 from lpmdp._base.tolerances import ACCURATE, SIX_DIGITS, is_zero, rounding_error
 from lpmdp.exact.chain import Chain
 from lpmdp.exact.evaluation import optimum
@@ -83,10 +85,12 @@ def sensitivity(
     fall = advantages.copy()
     rise = np.full(len(costs), np.inf)
     taken = np.flatnonzero((probabilities > 0) & ~dynamics.spread(endless))
-    with progress_bar(len(taken), "pairs", progress) as bar:
-        for begin in range(0, len(taken), _BLOCK):
-            pairs = taken[begin : begin + _BLOCK]
-            fall[pairs], rise[pairs] = ranging.room(pairs)
+    blocks = [taken[begin : begin + _BLOCK] for begin in range(0, len(taken), _BLOCK)]
+    # Threads can share factors, which are only read, but not an iteration's workings.
+    threads = thread_count() if chain.system.is_exact else 1
+    with progress_bar(len(taken), "pairs", progress) as bar, ThreadPoolExecutor(threads) as pool:
+        for pairs, room in zip(blocks, pool.map(ranging.room, blocks), strict=True):
+            fall[pairs], rise[pairs] = room
             bar.update(len(pairs))
     fall[dynamics.spread(endless)] = np.nan
     rise[dynamics.spread(endless)] = np.nan
@@ -118,8 +122,8 @@ def _require_optimal(mdp: MDP, policy: Policy, values: Floats) -> None:
     label, better = mdp.space.pair_labels(best.choice[state])
     raise ModelError(
         f"The policy is not optimal, so it has no range in which it stays so: from state {label!r} "
-        f"it loses {losses[state]:.6g}, and the best action there is {better!r}. Leave the policy "
-        f"out to use the optimal one."
+        f"it loses {figure(losses[state])}, and the best action there is {better!r}. Leave the "
+        f"policy out to use the optimal one."
     )
 
 

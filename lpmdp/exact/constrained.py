@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp._base.arrays import Bools, Floats
-from lpmdp._base.display import progress_bar
+from lpmdp._base.display import figure, progress_bar
 from lpmdp._base.errors import ModelError, Option
 from lpmdp._base.tolerances import ACCURATE, SIX_DIGITS, is_accurate, is_feasible, rounding_error
 from lpmdp.exact.chain import Chain
@@ -330,7 +330,8 @@ def _infeasible(criterion: Criterion, limits: Limits) -> ModelError:
         # Six digits may not show how the usage differs from the limit.
         is_close = abs(least - limits.bounds[row]) <= 10 * SIX_DIGITS * abs(least)
         digits = 12 if is_close else 6
-        return f"for {limits.describe(row, digits)} the best usage attainable is {usage:.{digits}g}"
+        best = figure(usage, digits)
+        return f"for {limits.describe(row, digits)} the best usage attainable is {best}"
 
     every = list(range(len(limits)))
     alone = [attainable(row, []) for row in every]

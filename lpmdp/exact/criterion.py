@@ -9,8 +9,9 @@ from scipy import sparse
 
 from lpmdp._base.arrays import Bools, Floats, Ints, Sparse
 from lpmdp._base.tolerances import FEASIBLE
+from lpmdp.exact.automatic import RelaxedRounds
 from lpmdp.exact.bellman import Estimate, estimate
-from lpmdp.exact.chain import Chain
+from lpmdp.exact.chain import Chain, shared_pattern
 from lpmdp.exact.dense import is_small
 from lpmdp.exact.optimise import Search, run_search
 from lpmdp.exact.policy_iteration import EndlessGain, policy_iteration
@@ -28,6 +29,9 @@ from lpmdp.model.mdp import MDP
 
 # Past this size HiGHS slows sharply on random models, whose bases fill in.
 HIGHS_TRANSITIONS = 10_000
+# From a close guess, these rounds of sweeps cost about half an elimination and spare a whole one.
+_POLISHING_SWEEPS = (15, 15)
+_MOST_POLISHES = 5  # sweeps can undo an improvement, so plain policy iteration has the last word
 
 
 class Criterion(ABC):
@@ -75,6 +79,11 @@ class Criterion(ABC):
         """The policy that should have this occupancy, and its occupancy computed afresh."""
         probabilities = self.dynamics.shares(occupancy, self.dynamics.indicator(otherwise))
         return probabilities, self.occupancy(probabilities)
+
+    @property
+    def is_dear(self) -> bool:
+        """Whether policies have been evaluated by an elimination that costs many sweeps."""
+        return shared_pattern(self.dynamics, 0, find=False) is not None
 
     def latest_values(self, costs: Floats) -> Floats | None:
         """The values of the policy whose occupancy was last asked for, if they come cheap."""
@@ -137,8 +146,7 @@ class Discounted(Criterion):
         if near is not None:
             # From so near, policy iteration needs a round or two, and leaves its factors for use.
             run = Run(remembered(Graph, self.dynamics), costs, target, acceptable=target or None)
-            chain = Chain.of(self.dynamics, run.bellman.improve(near).choice)
-            self._eliminated = policy_iteration(run, chain, run.stops_at)[0].chain
+            self._eliminated = self._settled_from(run, near)
             found = estimate(self.dynamics, run.sweep)
             if run.accepts(found.bound):
                 return self._eliminated.pairs, self._lower(found)
@@ -152,6 +160,20 @@ class Discounted(Criterion):
             return self._best_without_loops(costs)
         self._values = found.values
         return found.choice, self._lower(found)
+
+    def _settled_from(self, run: Run, near: Floats) -> Chain:
+        """Policy iteration. Where eliminations are dear, sweeps mend the policy before each."""
+        rounds = RelaxedRounds(run, near)
+        for _ in range(_MOST_POLISHES if self.is_dear else 0):
+            for sweeps in _POLISHING_SWEEPS:
+                if not run.is_over:
+                    rounds.advance(sweeps)
+            chain = Chain.of(self.dynamics, run.sweep.choice, iterate=False)
+            rounds.restart(chain.values(run.costs))
+            if run.is_over or np.array_equal(run.sweep.choice, chain.pairs):
+                return chain
+        chain = Chain.of(self.dynamics, run.sweep.choice)
+        return policy_iteration(run, chain, run.stops_at)[0].chain
 
     def _best_without_loops(self, costs: Floats) -> tuple[Ints, float]:
         """At the optimal prices a loop can be free, and rounding can tip it into gaining."""

@@ -4,6 +4,7 @@ from scipy.optimize import linprog
 
 import lpmdp
 from lpmdp import ModelError
+from lpmdp.exact.criterion import Discounted
 from tests.analysis.models import bog
 from tests.support import random_model
 
@@ -116,3 +117,20 @@ def test_corners_found_from_their_neighbours_are_the_constrained_optima():
     for usage, objective in zip(curve.usage[1::3], curve.objective[1::3], strict=True):
         best = lpmdp.solve(queue, "lp", constraints=[lpmdp.Constraint(effort, at_most=usage)])
         assert objective == pytest.approx(best.objective, rel=1e-7)
+
+
+def test_threads_and_polishing_find_the_corners_that_plain_searches_do(monkeypatch):
+    queue = lpmdp.envs.tandem_queue(45)
+    effort = np.array([action.count("fast") for action in queue.actions])[queue.pair_actions]
+
+    def curve():
+        with pytest.warns(UserWarning, match="stopped at 15 corners"):
+            return lpmdp.pareto(queue, effort, max_corners=15)
+
+    quick = curve()
+    assert Discounted(queue).is_dear
+    monkeypatch.setattr(Discounted, "latest_values", lambda self, costs: None)
+    plain = curve()
+    assert quick.usage == pytest.approx(plain.usage, rel=1e-8)
+    assert quick.objective == pytest.approx(plain.objective, rel=1e-8)
+    assert quick.error_bound == pytest.approx(plain.error_bound, rel=1e-4)

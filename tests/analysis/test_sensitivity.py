@@ -131,3 +131,10 @@ def test_blocks_of_columns_agree_with_a_dense_inverse():
     speeds = (flow[rivals] @ columns) / advantages[rivals, None]
     expected = 1 / np.abs(speeds).max(axis=0)
     assert ranges.margin[taken[::41]].to_numpy() == pytest.approx(expected, rel=1e-4)
+
+
+def test_threads_change_no_range(monkeypatch):
+    queue = lpmdp.envs.tandem_queue(45)
+    shared = lpmdp.sensitivity(queue)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    assert shared.equals(lpmdp.sensitivity(queue))
