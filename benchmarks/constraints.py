@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 import lpmdp
-from benchmarks.models import garnet
+from benchmarks.models import Arrays, garnet
+from benchmarks.solve import with_quantecon
 from benchmarks.tools import header, isolated, row, seconds, timed
 
 CAP = 60
@@ -54,10 +55,25 @@ def limits_for(solver: Callable, mdp: lpmdp.MDP, usages: np.ndarray) -> list[lpm
     return [lpmdp.Constraint(u, at_most=0.8 * f) for u, f in zip(usages, free, strict=True)]
 
 
+def fresh(mdp: lpmdp.MDP) -> lpmdp.MDP:
+    """A copy, in which a solve finds nothing that an earlier one worked out."""
+    return mdp.replace(transitions=mdp.transitions, ending=mdp.ending)
+
+
+def peer_solve(method: str, arrays: Arrays) -> None:
+    """quantecon's plain solve, building included."""
+    with_quantecon(method, 10, arrays)()
+
+
+def race(name: str, ours: Callable, peer: Callable) -> None:
+    """A row of both times and their ratio: medians of rounds in turn, after one to warm up."""
+    times = np.array([[timed(ours)[0], timed(peer)[0]] for _ in range(1 + ROUNDS)])[1:]
+    ratio = np.median(times[:, 0] / times[:, 1])
+    row(name, *map(seconds, np.median(times, axis=0)), f"{ratio:.1f}")
+
+
 def on_a_fresh_copy(solver: Callable, mdp: lpmdp.MDP, limits: list) -> float:
-    """The time of a first solve, which finds nothing that an earlier one worked out."""
-    copy = mdp.replace(transitions=mdp.transitions, ending=mdp.ending)
-    time, solution = timed(partial(solver, copy, constraints=limits))
+    time, solution = timed(partial(solver, fresh(mdp), constraints=limits))
     if not (solution.converged and solution.shadow_prices.all()):
         raise SystemExit("The constraints do not bind, or the solve did not converge")
     return time
@@ -83,7 +99,26 @@ def with_highs() -> tuple[float, float]:
     return time, abs(solution.objective - lpmdp.solve(mdp, constraints=limits).objective)
 
 
+def against_plain_solves() -> None:
+    header("Work", "Time", "Plain solve", "Ratio")
+    mdp, usages = garnet_problem()
+    limits = limits_for(lpmdp.solve, mdp, usages)
+    race(
+        "Two limits on Garnet 10⁴, over quantecon",
+        lambda: lpmdp.solve(fresh(mdp), constraints=limits),
+        partial(peer_solve, "mpi", garnet(10**4, 10, 10, 0.99)),
+    )
+    grid = lpmdp.envs.grid_world(150, discount=0.999)
+    race(
+        "`solve_average` of a 150 × 150 grid, over `solve`",
+        lambda: lpmdp.solve_average(fresh(grid)),
+        lambda: lpmdp.solve(fresh(grid)),
+    )
+
+
 def main() -> None:
+    against_plain_solves()
+    print()
     header("Model", "Discounted", "Limited ÷ that", "Average ÷ that", "Limited average ÷ average")
     for name in PROBLEMS:
         report(name)

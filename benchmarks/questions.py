@@ -9,6 +9,8 @@ import gymnasium
 import numpy as np
 
 import lpmdp
+from benchmarks.constraints import fresh, peer_solve, race
+from benchmarks.models import arrays_of
 from benchmarks.tools import header, isolated, megabytes, peak_resident, row, seconds, timed
 
 ENVIRONMENTS = ("Blackjack-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4")
@@ -44,8 +46,8 @@ def roll_outs() -> None:
         row(name, f"{long:.2g}", f"{plain:.2g}", f"{long / plain:.0f}", f"{short / plain:.0f}")
 
 
-def ask(question: str, places: int) -> str:
-    queue = lpmdp.envs.tandem_queue(places)
+def ask(question: str, queue: lpmdp.MDP) -> str:
+    queue = fresh(queue)
     if question == "sensitivity":
         return f"{len(lpmdp.sensitivity(queue)):,} ranges"
     if question == "pareto":
@@ -62,13 +64,24 @@ def ask(question: str, places: int) -> str:
 
 def measured(question: str) -> tuple[str, ...]:
     warnings.simplefilter("ignore")
-    ask(question, 20)
-    time, result = timed(partial(ask, question, 99))
+    ask(question, lpmdp.envs.tandem_queue(20))
+    time, result = timed(partial(ask, question, lpmdp.envs.tandem_queue(99)))
     return seconds(time), megabytes(peak_resident()), result
+
+
+def against_quantecon() -> None:
+    header("Work", "Time", "Plain solve", "Ratio")
+    queue = lpmdp.envs.tandem_queue(99)
+    peer = partial(peer_solve, "pi", arrays_of(queue))
+    with warnings.catch_warnings(action="ignore"):  # pareto says that it stopped at 100 corners
+        for question in ("sensitivity", "pareto"):
+            race(f"`{question}` of the queue, over quantecon", partial(ask, question, queue), peer)
 
 
 def main() -> None:
     roll_outs()
+    print()
+    against_quantecon()
     print()
     header("On the 10,000-state queue", "Time", "Peak memory", "Result")
     for question in ("sensitivity", "pareto", "solve_soft", "solve_convex"):
