@@ -205,6 +205,9 @@ class CostLaw:
     # happens, or the states in which episodes end.
     listed: Outcomes | None = None
     noise_sd: float = 0.0  # of Gaussian noise on top of each sampled cost
+    # By pair, the standard error that a log's noise leaves in the mean cost, beyond what the listed
+    # outcomes show.
+    cost_errors: Floats | None = None
 
     @classmethod
     def of(cls, listed: Outcomes | None) -> "CostLaw":
@@ -225,11 +228,12 @@ class CostLaw:
         return cls(replace(listed, names=names, amounts=listed.amounts[rows], uneven=uneven))
 
     def without(self, *names: str) -> "CostLaw":
-        """What stays when these amounts are changed or hidden. The noise goes with the cost."""
+        """What stays when these amounts are changed or hidden. The cost takes noise and errors."""
         if self.listed is None:
-            return CostLaw() if self.noise_sd and COST in names else self
+            is_noisy = self.noise_sd or self.cost_errors is not None
+            return CostLaw() if is_noisy and COST in names else self
         law = self._keeping(self.listed, [name not in names for name in self.listed.names])
-        return law if COST in names else replace(law, noise_sd=self.noise_sd)
+        return law if COST in names else replace(self, listed=law.listed)
 
     @property
     def is_counted(self) -> bool:

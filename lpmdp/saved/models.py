@@ -96,7 +96,7 @@ def _divides(starts: Ints, total: int, least: int) -> bool:
     return bool(fits and (np.diff(starts) >= least).all())
 
 
-def _are_within(positions: Ints, low: Any, stop: Any) -> bool:
+def _are_within(positions: Ints | Floats, low: Any, stop: Any) -> bool:
     return bool(((positions >= low) & (positions < stop)).all())
 
 
@@ -125,6 +125,7 @@ def _model_parts(mdp: MDP) -> Parts:
         "measures": dict(mdp.measures),
         "listed": law.listed,
         "noise_sd": law.noise_sd,
+        "cost_errors": law.cost_errors,
     }
 
 
@@ -140,6 +141,7 @@ def _model(
     measures: dict[str, Floats],
     listed: Outcomes | None,
     noise_sd: float,
+    cost_errors: Floats | None,
 ) -> MDP:
     def name(pair: int) -> str:
         return space.name_pairs([pair])
@@ -163,7 +165,9 @@ def _model(
     if listed is not None:
         check_outcomes(listed, space, least=1)
         _check_agreement(listed, dynamics, {COST: costs, **measures})
-    law = CostLaw(listed, as_number("noise_sd", noise_sd, 0, np.inf, "[)"))
+    if cost_errors is not None:
+        require(_are_within(cost_errors, 0, np.inf), "a cost's standard error is impossible")
+    law = CostLaw(listed, as_number("noise_sd", noise_sd, 0, np.inf, "[)"), cost_errors)
     start = as_distribution("start", start, space.state_labels)
     return MDP(space, sense, start, dynamics, costs, law, measures)
 
@@ -288,9 +292,11 @@ MODEL = Kind(
         "measures": by_name(floats("pairs")),
         "listed": optional(of(Outcomes)),
         "noise_sd": NUMBER,
+        "cost_errors": optional(floats("pairs")),
     },
     _model_parts,
     _model,
+    defaults={"cost_errors": None},
 )
 POLICY = Kind(
     "policy",

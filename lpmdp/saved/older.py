@@ -33,12 +33,12 @@ def _outcomes(parts: Parts) -> Any:
 def _model(parts: Parts) -> Any:
     """It had one table of outcomes if costs depended on them, and another of the ways of ending."""
     listed, arrivals = parts.pop("outcomes"), parts.pop("arrivals")
-    mdp = models.MODEL.decode({**parts, "listed": listed})
+    mdp = models.MODEL.decode_older({**parts, "listed": listed})
     if arrivals is None:
         return mdp
     models.check_outcomes(arrivals, mdp.space, least=0)
     listed = _with_arrivals(listed or Outcomes.of(mdp.transitions, mdp.ending), arrivals)
-    return models.MODEL.decode({**parts, "listed": listed})
+    return models.MODEL.decode_older({**parts, "listed": listed})
 
 
 def _with_arrivals(listed: Outcomes, arrivals: Outcomes) -> Outcomes:
@@ -110,7 +110,7 @@ class _Version1:
     def _model(self, parts: Parts) -> Any:
         # Its "openings" were Blackjack's naturals, which follow from the card table and the labels.
         dynamics = parts["dynamics"]
-        return models.MODEL.decode(
+        return models.MODEL.decode_older(
             {
                 "space": self._space(parts),
                 "sense": parts["sense"],

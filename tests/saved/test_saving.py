@@ -14,6 +14,7 @@ import pytest
 
 import lpmdp
 from lpmdp import ModelError
+from lpmdp.model.mdp import with_law
 from lpmdp.saved import kinds
 from lpmdp.saved.files import from_bytes, to_bytes
 from tests.saved.contents import assert_holds, contents
@@ -197,3 +198,28 @@ def test_ctrl_c_anywhere_in_save_stays_ctrl_c(tmp_path):
             sys.settrace(previous)
         assert list(tmp_path.iterdir()) == [path]
     assert lpmdp.load(path) == RING
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_the_errors_of_costs_are_saved_and_last_as_long_as_the_costs(tmp_path, counted):
+    mdp = lpmdp.from_pairs(
+        [[1, 0], [0, 1]], [0, 1], [0, 0], costs=[1, 2], discount=0.9, counted=counted
+    )
+    mdp = with_law(mdp, dataclasses.replace(mdp.law, cost_errors=np.array([0.5, 0.0])))
+    lpmdp.save(tmp_path / "model", mdp)
+    loaded = lpmdp.load(tmp_path / "model")
+    kept = loaded.replace(discount=0.5, start=0, measures={"wear": [1, 1]}).replace(measures={})
+    assert kept.law.cost_errors.tolist() == [0.5, 0.0]
+    assert (kept.counts is not None) == counted
+    for other in (
+        mdp.without_costs(),
+        mdp.replace(costs=[3, 4]),
+        mdp.replace(transitions=np.eye(2)),
+    ):
+        assert other.law.cost_errors is None
+
+    for wrong in (-1.0, np.nan, np.inf):
+        law = dataclasses.replace(mdp.law, cost_errors=np.array([wrong, 0.0]))
+        lpmdp.save(tmp_path / "model", with_law(mdp, law))
+        with pytest.raises(lpmdp.ModelError, match="standard error is impossible"):
+            lpmdp.load(tmp_path / "model")
