@@ -206,7 +206,7 @@ def _assumptions(source: Plausible, criterion: Criterion, is_partial: bool) -> I
         yield f"The chances of the moves are taken as {known}."
     if is_partial:
         yield "No move has a count of 0, so the recommended policy's range allows for unseen ones."
-    if source.belief is None:
+    if source.belief is None and mdp.law.cost_errors is None:
         yield f"The mean {mdp.sense}s are taken as {known}."
     else:
         yield f"The mean {mdp.sense}s come from a log, with the doubt that its noise leaves."

@@ -186,7 +186,10 @@ def _redrawn(mdp: MDP, n: int, rng: np.random.Generator) -> MDP:
     )
     transitions.sum_duplicates()
     measures = {name: mean(listed.by_name[name]) for name in mdp.measures}
-    return _stack([mdp] * n, transitions, mean(1.0 - moves), mean(listed.cost), measures)
+    costs = mean(listed.cost)
+    if mdp.law.cost_errors is not None:
+        costs += rng.normal(0, np.tile(mdp.law.cost_errors, n))
+    return _stack([mdp] * n, transitions, mean(1.0 - moves), costs, measures)
 
 
 def _tiled(positions: Ints, n: int, stride: int) -> Ints:

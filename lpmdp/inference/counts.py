@@ -1,5 +1,6 @@
 """The model that a log's counts suggest, and what may lie beyond them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from lpmdp._base.arrays import Bools, Floats, Ints
 from lpmdp._base.display import figure
 from lpmdp._base.errors import ModelError, Option, as_number, listing, warn
+from lpmdp._base.tolerances import is_zero
 from lpmdp.data.experience import Experience, check_experience
 from lpmdp.model.build import Setting, model_from_outcomes
-from lpmdp.model.mdp import MDP, signed
+from lpmdp.model.mdp import MDP, signed, with_law
 from lpmdp.model.outcomes import ENDS
 from lpmdp.model.space import Space
 
@@ -97,7 +99,17 @@ def estimate(experience: Experience, *, discount: float) -> MDP:
         counted=True,
     )
     states, actions = space.pair_states[pair], space.pair_actions[pair]
-    return model_from_outcomes(setting, states, actions, next_state, count, totals / count)
+    mdp = model_from_outcomes(setting, states, actions, next_state, count, totals / count)
+    scatter = experience.values - (totals / count)[outcome]
+    if is_zero(scatter, np.abs(experience.values), count.max()).all():
+        return mdp
+    # Each pair's noise borrows two steps' worth of the whole log's, since it may have had only one.
+    squares = np.bincount(experience.pairs, scatter**2, space.n_pairs)
+    freedom = np.bincount(pair, count - 1, space.n_pairs)
+    variances = (squares + 2 * squares.sum() / freedom.sum()) / (freedom + 2)
+    errors = np.zeros(mdp.space.n_pairs)
+    errors[mdp.space.require_pairs(states, actions)] = np.sqrt(variances[pair] / tries[pair])
+    return with_law(mdp, replace(mdp.law, cost_errors=errors))
 
 
 class Beyond(NamedTuple):

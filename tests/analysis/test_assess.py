@@ -281,3 +281,17 @@ def test_a_pair_that_the_log_lacks_takes_its_cost_from_the_parameters():
     found = lpmdp.assess(choice, NAMED, parameters={"p": RISK}, observations=log, draws=50, rng=0)
     assert found.draws.risky.to_numpy() == pytest.approx(100 * found.draws.p.to_numpy())
     assert found.draws.sure.to_numpy() == pytest.approx(7, abs=0.3)
+
+
+def test_a_model_from_a_log_keeps_the_doubt_about_its_costs():
+    missed = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        states = rng.integers(2, size=401)
+        log = pd.DataFrame({"state": states[:-1], "action": rng.integers(2, size=400)})
+        log = log.assign(cost=rng.normal(10, 10, 400), next_state=states[1:])
+        mdp = lpmdp.estimate(lpmdp.read_experience(log), discount=0.9)
+        best = lpmdp.assess(mdp, draws=200, rng=0).to_frame().iloc[0]
+        missed += not best.low < 100 < best.high
+        assert best.high - best.low < 50
+    assert missed <= 4  # with a true rate of 5%, five misses have a chance of 0.3%
