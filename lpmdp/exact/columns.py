@@ -13,6 +13,7 @@ import numpy as np
 from lpmdp._base.arrays import Floats, Ints, typical_size
 from lpmdp._base.tolerances import FEASIBLE, NEGLIGIBLE, rounding_error
 from lpmdp.exact.criterion import Criterion
+from lpmdp.exact.head_start import Guess, head_start
 from lpmdp.linalg.programs import Program
 from lpmdp.linalg.simplex import Status
 
@@ -62,6 +63,13 @@ class Columns:
         rough = self._criterion.allowed_error(tol, typical_size(self._costs)) / 4
         choice, lower = self._criterion.best(self._costs, rough)
         self._add(choice)
+        guess = self._guess()
+        if guess is not None and len(guess.choices) < cap:
+            for each in guess.choices:
+                self._add(each)
+            priced, bound = self._priced(guess.prices, rough)
+            if bound > lower:
+                lower, prices, choice = bound, guess.prices, priced
         weights = self._feasible_mix(report)
         if weights is None:
             return None
@@ -79,17 +87,29 @@ class Columns:
                 break
             known_gap = gap if np.isfinite(gap) else size  # nothing may have been proved yet
             accuracy = max(enough / 4, roughness * known_gap)
-            priced, value = self._criterion.best(self._costs + multipliers @ self._rows, accuracy)
-            bound = value - float(multipliers @ self._bounds)
+            priced, bound = self._priced(multipliers, accuracy)
             if bound > lower:
-                lower = bound
-                prices = multipliers
-                choice = priced
+                lower, prices, choice = bound, multipliers, priced
             is_new = self._add(priced)
             if not is_new and accuracy <= enough / 4:
                 break
             roughness = roughness if is_new else 0.0
         return Plan(self._mixed(weights), prices, choice, lower, len(self._columns))
+
+    def _guess(self) -> Guess | None:
+        """A head start, if the unconstrained optimum breaks a limit."""
+        free, criterion = self._columns[0], self._criterion
+        if free.occupancy is None or (free.excess <= 0).all():
+            return None
+        amounts = np.vstack([self._costs, self._rows])
+        return head_start(
+            criterion.dynamics, criterion.start, amounts, self._bounds, free.occupancy
+        )
+
+    def _priced(self, prices: Floats, accuracy: float) -> tuple[Ints, float]:
+        """The best policy at these prices, and the lower bound that they prove."""
+        choice, value = self._criterion.best(self._costs + prices @ self._rows, accuracy)
+        return choice, value - float(prices @ self._bounds)
 
     def _add(self, choice: Ints) -> bool:
         """Add a policy, and say whether it is new."""
