@@ -268,13 +268,13 @@ class ChainSystem:
         For a policy's chain, βP and 1 - β + β · ending. Every state must be able to reach a leak.
     iterate : bool or None
         True tries iteration on the whole chain at once, for a caller who knows from a like chain
-        that it suits. False never iterates. None judges each component by its fill.
+        that it suits. False never iterates, and takes a shared pattern that is known already with
+        no look at the components. None judges each component by its fill.
     parts : Components
         Those of `moves`, if the caller has them.
     shared : function
         Gives a pattern of elimination that serves this chain and others like it, or None. It is
-        asked only if one wide component holds most of the states, and is told whether a pattern
-        is worth finding.
+        told whether a pattern is worth finding, as when one wide component holds most states.
     """
 
     def __init__(
@@ -312,10 +312,11 @@ class ChainSystem:
     @cached_property
     def _whole(self) -> Elimination | None:
         """The whole chain's factors, if it is mostly one wide component with a shared pattern."""
-        sizes = np.diff(self._thin.parts.cuts)[self._thin.wide] if self._thin.wide else [0]
-        if 2 * max(sizes) <= len(self._leak):
-            return None
         pattern = self._shared(False)
+        if pattern is None or self._may_iterate:
+            sizes = np.diff(self._thin.parts.cuts)[self._thin.wide] if self._thin.wide else [0]
+            if 2 * max(sizes) <= len(self._leak):
+                return None
         if pattern is None and not any(block.iterate for _, block in self._blocks.values()):
             pattern = self._shared(True)
         return None if pattern is None else Elimination(self._moves, self._leak, pattern)

@@ -68,26 +68,54 @@ def _eliminate(
     """Row by row, replace each move to an earlier state by the moves that follow from there.
 
     `work` has three rows: the pivots, the leaks as elimination leaves them, and the row at hand.
+    Most of the work is in runs of rows that share their pattern, which are added four at a time.
     """
     pivot = work[0]
     escape = work[1]
     row = work[2]
     start = pattern.upper_start
     column = pattern.upper_column
+    leads_four = np.zeros(len(leak), dtype=np.bool_)
+    alike = 0
+    for i in range(len(leak) - 2, -1, -1):
+        is_one_longer = start[i + 1] - start[i] == start[i + 2] - start[i + 1] + 1
+        alike = alike + 1 if is_one_longer and column[start[i]] == i + 1 else 0
+        leads_four[i] = alike >= 3
     for i in range(len(leak)):
         state = pattern.order[i]
         leaving = leak[state]
         for entry in range(moves.start[state], moves.start[state + 1]):
             row[pattern.rank[moves.column[entry]]] += moves.value[entry]
-        for entry in range(pattern.lower_start[i], pattern.lower_start[i + 1]):
-            k = pattern.lower_column[entry]
+        at = np.int64(pattern.lower_start[i])
+        end = np.int64(pattern.lower_start[i + 1])
+        while at < end:
+            k = np.int64(pattern.lower_column[at])
+            if k + 4 <= i and leads_four[k]:
+                # Each of the four moves to those after it, and then to the columns that they share.
+                a, b, c, d = start[k], start[k + 1], start[k + 2], start[k + 3]
+                va = row[k] / pivot[k]
+                vb = (row[k + 1] + va * upper[a]) / pivot[k + 1]
+                vc = (row[k + 2] + va * upper[a + 1] + vb * upper[b]) / pivot[k + 2]
+                vd = row[k + 3] + va * upper[a + 2] + vb * upper[b + 1] + vc * upper[c]
+                vd /= pivot[k + 3]
+                for turn, visits in enumerate((va, vb, vc, vd)):
+                    lower[at + turn] = visits
+                    row[k + turn] = 0.0
+                    leaving += visits * escape[k + turn]
+                ua, ub, uc = np.uint64(a + 3), np.uint64(b + 2), np.uint64(c + 1)
+                for j in range(np.uint64(start[k + 4] - d)):
+                    added = va * upper[ua + j] + vb * upper[ub + j]
+                    row[column[d + j]] += added + (vc * upper[uc + j] + vd * upper[d + j])
+                at += 4
+                continue
             visits = row[k] / pivot[k]
-            lower[entry] = visits
+            lower[at] = visits
             row[k] = 0.0
             if visits != 0.0:
                 leaving += visits * escape[k]
                 for onward in range(start[k], start[k + 1]):
                     row[column[onward]] += visits * upper[onward]
+            at += 1
         row[i] = 0.0  # coming back is not leaving
         escape[i] = leaving
         for entry in range(start[i], start[i + 1]):
