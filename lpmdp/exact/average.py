@@ -24,8 +24,9 @@ from lpmdp.exact.criterion import Criterion
 from lpmdp.exact.dense import is_small
 from lpmdp.exact.evaluation import from_start
 from lpmdp.exact.long_run import LongRun
-from lpmdp.exact.optimise import Search, cost_scale
+from lpmdp.exact.optimise import Search
 from lpmdp.exact.reduction import with_way_out
+from lpmdp.exact.run import cost_scale
 from lpmdp.exact.solution import AverageSolution
 from lpmdp.linalg.programs import Program
 from lpmdp.model.constraint import Constraint, as_limits

@@ -13,7 +13,6 @@ from lpmdp.exact.policy_iteration import EndlessGain, policy_iteration
 from lpmdp.exact.proof import proved_optimum
 from lpmdp.exact.reduction import Reduction, with_way_out
 from lpmdp.exact.run import DEFAULT_CAP, Run
-from lpmdp.exact.run import cost_scale as cost_scale
 from lpmdp.exact.value_iteration import modified_policy_iteration, value_iteration
 from lpmdp.linalg.programs import Program
 from lpmdp.linalg.simplex import Status
