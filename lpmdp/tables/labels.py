@@ -20,6 +20,7 @@ CHAIN_ACTION = "go"  # the one action of a table with no column of actions
 ENDING = (". For a step that ends the episode, add a column `ends` and set it to true",)
 
 _ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"}
+_UNKNOWN = {"-", "–", "—", "--", "?"}
 _WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0+)?")
 _ALL_WHOLE = re.compile(rf"(?:{_WHOLE.pattern}\0)*+")
 _SAVETXT = re.compile(r"-?\d\.\d+[eE]\+(?:0\d|1[0-4])")  # 3.000000000000000000e+00
@@ -110,7 +111,7 @@ def _tidied(labels: list[str]) -> list[str]:
 
 def _absent(cells: list[str]) -> set[str]:
     """The cells that stand for no label. NA does among numbers, but among words it is one more."""
-    marks = {*MISSING, *_ERRORS}.intersection(cells)
+    marks = {*MISSING, *_UNKNOWN, *_ERRORS}.intersection(cells)
     others = [cell for cell in cells if cell not in marks] if marks else []
     return marks if others and all(map(_NUMBER.fullmatch, others)) else marks & {"", *_ERRORS}
 

@@ -3,8 +3,9 @@
 import re
 import warnings
 from calendar import day_abbr, day_name, month_abbr, month_name
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from lpmdp._base.arrays import Floats, first
 from lpmdp._base.errors import ModelError, Option
 from lpmdp.tables.cells import MISSING, distinct_cells, number_cells
-from lpmdp.tables.table import Table, key_of, spells
+from lpmdp.tables.table import Header, Table, key_of, spells
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +29,7 @@ _COUNT = re.compile(r"[-+\d]\d*[.,]?\d*([eE][-+]?\d+)?")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?", re.IGNORECASE)
 _DAY_AND_MONTH = re.compile(r"(?:[^\W\d]+,? )?(\d\d?)[-./ ]+(\d\d?)[-./ ]+(\d{4}|\d\d)\b")
 _NO_YEAR = re.compile(r"\d\d?[-/]\d\d?|\d\d?[- ][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?")
+_SEASON = re.compile(r"\D*(\d{4}) ?[-/–] ?(?:\d\d)?(\d\d)")  # 2023/24
 _CELLS_JUDGED = 500
 _ROUND_THE_CLOCK = 24
 _SERIAL_OF_1970 = 25_569  # as spreadsheets number the days
@@ -82,6 +84,20 @@ def clocks_of(table: Table, dayfirst: bool | None) -> tuple[Clock | None, Clock 
     is_stamp = key_of(own.name) in ("date", "datetime", "timestamp")
     is_running = is_stamp or (waits >= 0).all() or (waits <= 0).all()
     return own, calendar or (own if is_running else None)
+
+
+def possible_dates(table: Table) -> Iterator[Clock]:
+    """Each way in which the columns that were read may date the rows. None is refused."""
+    header = table.header
+    spare = [p for p in table.unused if p in header.roles and look_like_dates(header.sample_of(p))]
+    for dayfirst in (True, False) if len(table) else ():
+        _, calendar = clocks_of(table, dayfirst)
+        yield from [calendar] if calendar else []
+        yield from (clock_of(table, header.roles[position], dayfirst) for position in spare)
+
+
+def may_date(header: Header, position: int) -> bool:
+    return names_a_time(header.names[position]) or look_like_dates(header.sample_of(position))
 
 
 def _calendar(clocks: list[Clock]) -> Clock | None:
@@ -149,6 +165,9 @@ def clock_of(table: Table, role: str, dayfirst: bool | None) -> Clock:
     if all(map(_TIME_OF_DAY.fullmatch, texts)):
         hours = _ROUND_THE_CLOCK * _dates([f"1970-01-01 {text}" for text in texts], False)
         return Clock(name, by_row(hours), "count", _ROUND_THE_CLOCK)
+    seasons: list[Any] = list(takewhile(bool, map(_SEASON.fullmatch, texts)))
+    if 1 < len(seasons) == len(texts) and all((int(s[1]) + 1) % 100 == int(s[2]) for s in seasons):
+        return Clock(name, by_row([float(season[1]) for season in seasons]), "count")
     numbered = re.fullmatch(r"(\D*)\d+(\D*)", texts[0])  # as in Week 1, Week 2
     if numbered:
         form = re.compile(rf"{re.escape(numbered[1])}(\d+){re.escape(numbered[2])}", re.IGNORECASE)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from lpmdp._base.arrays import Bools, Ints, first
+from lpmdp._base.arrays import Bools, Floats, Ints, first
 from lpmdp._base.errors import ModelError, Option
 from lpmdp._base.tolerances import SIX_DIGITS
 from lpmdp.model.labels import Labels
@@ -33,6 +34,7 @@ _STOPS = re.compile(
     "terminated|terminal|done|ended|died|dead|death|censored|truncated", re.IGNORECASE
 )
 _MOSTLY = 0.8
+_ENOUGH_FALLS = 2
 
 
 def says(name: str | int, meaning: str) -> bool:
@@ -60,7 +62,11 @@ def may_hold_a_role(header: Header, position: int) -> bool:
     roles = set(header.roles.values())
     cells = header.sample_of(position)
     given = (row[position] for row in header.sample if len(row) > position)
-    if says(name, "note") or not all(isinstance(cell, Hashable) for cell in given):
+    if not all(isinstance(cell, Hashable) for cell in given):
+        return False
+    if roles.isdisjoint({"step", "next_state"}) and _may_run_backwards(name, cells):
+        return True
+    if says(name, "note"):
         return False
     if says(name, "next_state") or any(map(_STOPS.fullmatch, cells)):
         return True
@@ -151,6 +157,8 @@ def refuse_missed_order(table: Table, goes_on: Bools, dayfirst: bool | None) -> 
     run: Ints = np.cumsum(~goes_on) - ~goes_on
     for role, name, top in _spare_columns(table):
         is_dated = look_like_dates(top)
+        if not is_dated and not _counts_down(name):
+            _refuse_falling_labels(table, role, name, goes_on)
         if not is_dated and (table.frame[role].dtype.kind not in "iufO" or _counts_down(name)):
             continue
         clock = clock_of(table, role, dayfirst)
@@ -161,8 +169,46 @@ def refuse_missed_order(table: Table, goes_on: Bools, dayfirst: bool | None) -> 
         waits = np.diff(times[np.lexsort((times, run))])[goes_on[:-1]]
         is_count = len(waits) > 1 and (waits > 0).all() and (waits == waits.min()).mean() > _MOSTLY
         if is_dated or is_count:
-            sign = f"goes backwards on {table.where(row + 1)}, and may give the order of the rows"
-            raise _suspected(name, sign, *_mapping(name, "step", sort=True))
+            raise _backwards(table, name, row)
+
+
+def _backwards(table: Table, name: str | int, row: int) -> ModelError:
+    sign = f"goes backwards on {table.where(row + 1)}, and may give the order of the rows"
+    return _suspected(name, sign, *_mapping(name, "step", sort=True))
+
+
+def _ranks(cells: list[Any]) -> Floats | None:
+    """The order of the numbers within texts of one shape, such as FY24 or 2023/24."""
+    texts = [str(cell).strip().casefold() for cell in cells]
+    shapes = {re.sub(r"\d+", "0", text) for text in texts}
+    if len(shapes) != 1 or "0" not in min(shapes) or re.fullmatch(r"[-+0.,e]+", min(shapes)):
+        return None
+    numbers = [tuple(map(float, re.findall(r"\d+", text))) for text in texts]
+    return np.unique(numbers, axis=0, return_inverse=True)[1].ravel().astype(float)
+
+
+def _may_run_backwards(name: str, top: list[str]) -> bool:
+    ranks = _ranks(top)
+    return ranks is not None and (_is_season(name) or np.sign(np.diff(ranks)).sum() < 0)
+
+
+def _is_season(name: str | int) -> bool:
+    return "season" in str(name).casefold()
+
+
+def _refuse_falling_labels(table: Table, role: str, name: str | int, goes_on: Bools) -> None:
+    """Numbered periods fall steadily in a log that has its newest row first."""
+    if table.frame[role].dtype.kind in "iuf":
+        return
+    codes, cells = distinct_cells(table, role)
+    ranks = _ranks(cells) if _ranks(cells[:2]) is not None else None
+    if ranks is None:
+        return
+    changes = np.diff(np.append(ranks, np.nan)[codes]) * goes_on[:-1]
+    falls, rises = np.count_nonzero(changes < 0), np.count_nonzero(changes > 0)
+    # Among names, such as those of two crews, one fall may be chance.
+    if falls >= (1 if _is_season(name) else _ENOUGH_FALLS) and falls > _MOSTLY * (falls + rises):
+        raise _backwards(table, name, int(np.argmax(changes < 0)))
 
 
 def _counts_down(name: str | int) -> bool:
@@ -181,7 +227,7 @@ def refuse_missed_episodes(
         changes = np.append(unit[1:] != unit[:-1], False)
         crossings = changes & goes_on
         is_time = names_a_time(str(name)) or look_like_dates(top)
-        if not crossings.any() or len(cells) == len(table) or is_time:
+        if not crossings.any() or len(cells) == len(table) or is_time or says(name, "note"):
             continue
         in_blocks = np.count_nonzero(changes) == len(cells) - 1
         if joins is not None and joins[crossings].all():
@@ -197,6 +243,8 @@ def refuse_missed_episodes(
             is_patterned = in_blocks or _take_turns(unit)
             is_suspect = is_patterned or (is_own and _foretells(unit, pair, state))
         if is_suspect:
+            if joins is None and "step" not in table and not says(name, "episode"):
+                _refuse_falling_labels(table, role, name, goes_on)  # the likelier reading
             row = int(crossings.argmax())
             sign = f"changes on {table.where(row + 1)}, and may tell several units apart"
             raise _suspected(name, sign, *_mapping(name, "episode", sort=not in_blocks))

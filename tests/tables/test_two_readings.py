@@ -478,3 +478,34 @@ def test_long_decimals_keep_their_digits(write):
     rows = "".join(f"{n},{n},1,{cost:.25f}\n" for n, cost in enumerate(costs))
     model = lpmdp.read_csv(write(f"state,next_state,probability,cost\n{rows}"), discount=0)
     assert model.costs.tolist() == costs.tolist()
+
+
+@pytest.mark.parametrize("each", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "periods"),
+    [
+        ("season", ["2023/24", "2022/23", "2021/22", "2020/21"]),
+        ("fy", ["FY24", "FY23", "FY22", "FY21"]),
+        ("wk", ["W11", "W10", "W9", "W8"]),
+    ],
+)
+def test_numbered_periods_that_fall_are_not_read_backwards(read, name, periods, each):
+    rows = [f"{period},{'abcd'[n]},x,{n}" for n, period in enumerate(periods) for _ in range(each)]
+    text = " / ".join([f"{name},state,action,cost", *rows])
+    with pytest.raises(ModelError, match=f"'{name}' has no role, but goes backwards"):
+        read(text)
+    if each == 1:
+        assert read(text, columns={name: "step"}, sort=True).values.tolist() == [3, 2, 1]
+
+
+@pytest.mark.parametrize("each", [1, 3])
+def test_seasons_in_order_are_read(read, each):
+    rows = [f"202{n}/2{n + 1},a,x,{n}" for n in range(3) for _ in range(each)]
+    assert len(read(" / ".join(["season,state,action,cost", *rows]))) == 3 * each - 1
+
+
+@pytest.mark.parametrize("mark", ["-", "?", "—"])
+def test_a_dash_among_numbers_is_a_missing_label(read, mark):
+    with pytest.raises(ModelError, match="state is missing .* on line 3"):
+        read(f"state,action,cost / 1,x,1 / {mark},x,2 / 2,x,3 / 1,x,4")
+    assert mark in read(f"state,action,cost / a,x,1 / {mark},x,2 / b,x,3").space.states
