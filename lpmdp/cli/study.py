@@ -105,7 +105,7 @@ def tell_flags(command: ArgumentParser) -> None:
     add("study", metavar="STUDY", help="the study's file")
     add("answers", nargs="?", metavar="SHEET", help="as filled in; with none, nothing is told")
     add("--cancel", nargs="+", type=count, default=[], metavar="TRIAL", help="stop waiting for it")
-    add_output(command, "the policy")
+    add_output(command, "the policy", page=True)
     add_reading(command)
 
 
@@ -116,9 +116,7 @@ def tell(options: Namespace) -> Report:
     before = None
     with suppress(ModelError):  # the new samples may be just what a policy was lacking
         before = study.policy if held else None
-    study.cancel(options.cancel)
-    if options.answers is not None:
-        study.tell(options.answers, sheet=options.sheet, **reading_of(options, options.column))
+    _tell_and_cancel(options, study)
 
     samples = int(study.observations.count.sum())
     learned = study.result()
@@ -130,7 +128,7 @@ def tell(options: Namespace) -> Report:
     if learned.certificate is not None:
         facts["regret_bound"] = learned.certificate.regret_bound
     options.model = options.study
-    report = policy_report(options, study.mdp, facts, learned.to_frame())
+    report = policy_report(options, study.mdp, facts, learned.to_frame(), result=learned)
 
     lines = [report.text, ""]
     if learned.certificate is not None:
@@ -142,6 +140,16 @@ def tell(options: Namespace) -> Report:
     lines += _listed(pending, f"Pending trials ({len(pending):,}):", "No trials are pending.")
     more = {"change": learned.change, "changes": changes, "pending": pending}
     return Report(report.data | more, "\n".join(lines))
+
+
+def _tell_and_cancel(options: Namespace, study: lpmdp.Study) -> None:
+    """Either both are done or neither. A trial that has a value in the sheet is not cancelled."""
+    pending = set(study.pending["trial"])
+    # The others are cancelled already, or else refused, so this changes nothing.
+    study.cancel([trial for trial in options.cancel if trial not in pending])
+    if options.answers is not None:
+        study.tell(options.answers, sheet=options.sheet, **reading_of(options, options.column))
+    study.cancel(set(study.pending["trial"]).intersection(options.cancel))
 
 
 def _changes(before: lpmdp.Policy, now: lpmdp.Policy) -> pd.DataFrame:

@@ -114,6 +114,8 @@ def load(path: FilePath) -> Any:
     """
     file = Path(path).expanduser()
     with file.open("rb") as stream:
+        if stream.peek().startswith(b"SQLite format 3"):
+            raise ModelError(f"{file.name} is a database. If it is a study, use Study.open(path).")
         return _read(stream, file.stat().st_size, file.name, kinds.is_whole)
 
 

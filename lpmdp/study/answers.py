@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmdp._base.arrays import Bools, Floats, Ints, first
-from lpmdp._base.errors import ModelError
+from lpmdp._base.errors import ModelError, Option
 from lpmdp._base.tolerances import SPREADSHEET_DIGITS
-from lpmdp.data.observations import LARGEST_VALUE, as_values, out_of_range
+from lpmdp.data.observations import LARGEST_VALUE, as_values, by_period, out_of_range
+from lpmdp.inference.trend import find_trend
 from lpmdp.model.inputs import is_frame, is_series
 from lpmdp.model.mdp import MDP, signed
 from lpmdp.model.terminal import as_label_list
@@ -23,6 +24,7 @@ from lpmdp.tables.cells import BLANK, number_cells
 from lpmdp.tables.logs import check_unused, pairs_of, require_values
 from lpmdp.tables.sources import open_table
 from lpmdp.tables.table import Columns, Schema, Sheets
+from lpmdp.tables.times import Clock, may_date, possible_dates
 
 
 class Answers(NamedTuple):
@@ -33,6 +35,7 @@ class Answers(NamedTuple):
     values: Floats
     where: Callable[[int], str]
     file: str = ""
+    dates: Sequence[Clock] = ()
 
 
 def from_numbers(numbers: Any, values: Any, sense: str) -> Answers:
@@ -109,8 +112,10 @@ def from_table(
             f"{mdp.sense}; this is a {type(source).__name__} alone."
         )
     roles = ("trial", "state", "action")
-    fields = tuple(mdp.space.state_labels.parts)
-    schema = Schema(roles, ("cost", "reward"), columns, required=(), fields=fields)
+    parts = mdp.space.state_labels.parts
+    fields = tuple("state_trial" if part == "trial" else part for part in parts)  # as `ask` has it
+    optional = ("cost", "reward", "step")
+    schema = Schema(roles, optional, columns, required=(), fields=fields, looks_at=may_date)
     table = open_table(source, schema, sheet, encoding, decimal)
     require_values(table, mdp.sense)
     if "state" not in table:
@@ -130,7 +135,7 @@ def from_table(
             f"them in, or remove the row if it holds a total or a note."
         )
     file = "" if is_frame(source) else os.fspath(Path(source).expanduser().resolve())
-    return Answers(trials, pairs, values, table.where, file)
+    return Answers(trials, pairs, values, table.where, file, list(possible_dates(table)))
 
 
 def tell_event(answers: Answers, mdp: MDP, trials: Trials, past: Sequence[Event]) -> Event:
@@ -171,7 +176,25 @@ def tell_event(answers: Answers, mdp: MDP, trials: Trials, past: Sequence[Event]
     else:
         _refuse_repeated_file(pairs[unasked], costs[unasked], earlier, answers.file)
         is_new[unasked] = True
+    for clock in answers.dates:
+        _refuse_trend(mdp, clock.name, pairs[is_new], clock.times[is_new], costs[is_new])
     return Event("tell", numbers[is_new], pairs[is_new], costs[is_new], origin)
+
+
+def _refuse_trend(mdp: MDP, column: str, pairs: Ints, times: Floats, costs: Floats) -> None:
+    """A study takes one tell as one moment, and would put a trend down to the actions."""
+    known = np.isfinite(times)
+    if len(np.unique(times[known])) < 2:
+        return
+    trend = find_trend(by_period(pairs[known], times[known], costs[known]))
+    if trend.moves:
+        raise ModelError(
+            f"{trend.words(mdp.sense)}, but a study takes all the rows of one tell as of one "
+            f"moment. Begin with the log, as in Study(mdp, observations=read_observations(...)), "
+            f"or tell one period at a time. If the column {column!r} plays no part, pass ",
+            Option("columns", {column: None}),
+            ".",
+        )
 
 
 def cancel_event(given: Floats, trials: Trials) -> Event:

@@ -262,7 +262,7 @@ class Schema:
         parts = self._parts(names, claims)
         whole = {role.partition(PART)[0] for role in parts.values()}
         claims = {p: claim for p, claim in claims.items() if claim[0] not in whole}
-        claims |= dict.fromkeys(_repeated_fields(names, sample, claims), (None, 0))
+        claims |= dict.fromkeys(_repeated_fields(names, sample, claims, self.usual), (None, 0))
         claims |= {position: (role, 0) for position, role in parts.items()}
 
         best: dict[str, int] = {}
@@ -389,7 +389,10 @@ def _named(name: str, names: list[str], source: str, argument: str) -> list[int]
 
 
 def _repeated_fields(
-    names: list[str], sample: Iterable[Sequence[Any]], claims: dict[int, tuple[str | None, int]]
+    names: list[str],
+    sample: Iterable[Sequence[Any]],
+    claims: dict[int, tuple[str | None, int]],
+    usual: tuple[str, ...],
 ) -> list[int]:
     """The columns in which `to_frame` repeats the fields of named-tuple states."""
     holders = [p for p, claim in claims.items() if claim in (("state", 0), ("next_state", 0))]
@@ -398,5 +401,5 @@ def _repeated_fields(
     prefixes = ("", "state_", "next_state_", "next_")
     parts = {prefix + field for prefix in prefixes for field in fields}
     # A field that is named like one of our own columns has a prefix.
-    ours = (*_WORDS, "probability", "count", "cost", "reward")
+    ours = (*usual, *_WORDS, "probability", "count", "cost", "reward")
     return [p for p, name in enumerate(names) if name in parts and name not in ours]

@@ -2,6 +2,7 @@
 
 import json
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -182,3 +183,59 @@ def test_a_new_study_builds_on_a_log(run):
     pump = [ROOT / "envs/pump.csv", "--log", ROOT / "envs/pump_log.csv", "--discount", 0.95]
     assert run("ask pump.study", *pump, "--trials", 5, "--output", "1.csv")[0] == 0
     assert json.loads(run("tell pump.study --json")[1])["samples"] == 600
+
+
+def rising_log(rise, column="date", form="%Y-%m-%d"):
+    """Action 1 is cheaper, and is taken only in the later half of the days."""
+    day = np.arange(600)
+    action = (day >= 300).astype(int)
+    cost = 6 - action + rise * day + np.random.default_rng(0).normal(0, 0.5, 600)
+    dates = pd.date_range("2024-01-01", periods=600).strftime(form)
+    return pd.DataFrame({column: dates, "state": 0, "action": action, "cost": cost})
+
+
+@pytest.mark.parametrize(("column", "form"), [("date", "%Y-%m-%d"), ("when", "%d/%m/%Y")])
+def test_rows_whose_dates_show_a_trend_are_not_told_as_one_moment(column, form):
+    mdp = lpmdp.from_arrays(np.ones((1, 2, 1)), discount=0)
+    study = Study(mdp, rng=0)
+    rising_log(0.01, column, form).to_csv("log.csv", index=False)
+    with pytest.raises(ModelError, match=f"trend.*read_observations.*'{column}': None"):
+        study.tell("log.csv")
+    assert study.observations.count.sum() == 0
+    study.tell(rising_log(0, column, form))
+    assert study.policy(0) == 1
+    study.tell("log.csv", columns={column: None})
+    assert study.observations.count.sum() == 1200
+
+
+def test_a_sheet_may_have_dates_that_are_blank_ambiguous_or_unreadable(study):
+    study.tell(written("trial,cost,date / 0,1,01/02/2024 / 1,2,02/01/2024 / 2,3, / 3,4,soon"))
+    assert study.pending["trial"].tolist() == [4, 5]
+
+
+@pytest.mark.parametrize("dropped", [[], ["state"]])
+def test_a_field_named_trial_does_not_hide_the_trials(dropped):
+    unit = namedtuple("Unit", "trial level")
+    mdp = lpmdp.from_arrays(np.ones((2, 2, 2)) / 2, discount=0.9, states=[unit(0, 1), unit(1, 1)])
+    study = Study(mdp, rng=0)
+    sheet = study.ask(4).assign(cost=5.0).drop(columns=dropped)
+    study.tell(sheet)
+    study.tell(sheet)
+    assert (study.observations.count.sum(), len(study.pending)) == (4, 0)
+
+
+def test_tell_and_cancel_are_done_together_or_not_at_all(run):
+    study = Study(BLIND, "plug-in", path="s.db", rng=0)
+    study.ask(4)
+    assert run("tell s.db", written("trial,cost / 2,oops"), "--cancel", 0, 1)[0] == 2
+    assert run("tell s.db", written("trial,cost / 1,5"), "--cancel", 0, 9)[0] == 2
+    assert len(study.pending) == 4
+    assert run("tell s.db sheet.csv --cancel 0 1 --output page.html")[0] == 0
+    assert study.to_frame()["status"].tolist() == ["cancelled", "told", "pending", "pending"]
+    assert "<html" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_load_says_how_to_open_a_study():
+    Study(BLIND, path="s.db")
+    with pytest.raises(ModelError, match=r"Study\.open"):
+        lpmdp.load("s.db")
