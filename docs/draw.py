@@ -193,6 +193,10 @@ def tutorial():
     return example_on("tutorial.md")["axes"].figure
 
 
+def structure():
+    return example_on("structure.md")["axes"].figure
+
+
 def blackjack():
     """The race that the README's example ends with."""
     mdp = lpmdp.from_gymnasium("Blackjack-v1")
@@ -204,5 +208,6 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
     plt.rcParams.update({"figure.constrained_layout.use": True, "axes.titlesize": 11})
-    for draw in (occupancy, flow, projection, sharpness, two_timescales, tutorial, blackjack):
+    examples = (tutorial, structure, blackjack)
+    for draw in (occupancy, flow, projection, sharpness, two_timescales, *examples):
         draw().savefig(folder / f"{draw.__name__.replace('_', '-')}.png", dpi=110)

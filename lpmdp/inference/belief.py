@@ -129,7 +129,9 @@ def loud_pairs(tally: Tally) -> Bools:
     low, high = others.lowest.min(), others.highest.max()
     is_low = tally.mean - tally.lowest <= tally.highest - tally.mean
     end = np.where(is_low, tally.lowest, tally.highest)
-    is_rare = (np.abs(end - (low + high) / 2) <= high - low) & ((tally.mean - end) ** 2 < 0.6 * own)
+    is_rare: Bools = (np.abs(end - (low + high) / 2) <= high - low) & (
+        (tally.mean - end) ** 2 < 0.6 * own
+    )
     return is_wide & ~is_rare
 
 

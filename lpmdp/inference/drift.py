@@ -68,7 +68,8 @@ class Contrast:
 
     def _evidence(self, difference: Floats) -> Floats:
         """About z² for a small difference, but less for a large one that few samples vouch for."""
-        ratio = np.where(self.is_compared, difference, 0.0) ** 2 / self.noise
+        squares = np.where(self.is_compared, difference, 0.0) ** 2
+        ratio = squares / (self.noise + ACCURATE**2 * squares)  # finite, even with no noise
         evidence: Floats = self.size * np.log1p(ratio)
         return evidence
 
@@ -220,10 +221,11 @@ class Memory:
         before = self._past[place]
         contrast = Contrast(before, self._past[-1])
         shift, jumps = contrast.jumps()
-        # The variance of an older mean grows from noise/count by that of the jump.
+        # The variance of an older mean grows from noise/count by that of the jump. That counts
+        # double, since costs that are still moving have gone further than the newer mean shows.
         noise = np.where(contrast.within > 0, contrast.within, np.median(contrast.within))
         noise = noise + ACCURATE * jumps + TINY
-        kept = noise / (noise + before.count * jumps)
+        kept = noise / (noise + 2 * before.count * jumps)
 
         is_moved = (contrast.evidence > _CLEAR) & (not contrast.is_widespread)
         are_most_moved = 2 * is_moved.sum() >= contrast.is_compared.sum()

@@ -131,7 +131,7 @@ class _Axis(NamedTuple):
         return [_centred(self._places), _centred(np.exp(-8 * self._distances**2)), free]
 
     def shapes(self) -> tuple[list[Floats], Floats]:
-        """A slope, many small kinks, many small jumps, and unrelated heights; and the breaks."""
+        """A slope, many small kinks, many small jumps, unrelated heights, the ends; and breaks."""
         free = _centred(np.eye(len(self.knots)))
         if len(self.knots) == 2:
             return [free], free[:, :0]
@@ -141,7 +141,9 @@ class _Axis(NamedTuple):
         jumps = _centred((places > places[:-1].T).astype(float))
         kinks = _centred(np.maximum(places - places[1:-1].T, 0))
         kinks -= slope @ (slope.T @ kinks) / np.sum(slope**2)
-        return [slope, kinks * widths[1:], jumps * widths, free], np.hstack([jumps, kinks])
+        ends = [jumps[:, :1], jumps[:, -1:]]  # an empty store or a full queue often stands out
+        whole = [slope, kinks * widths[1:], jumps * widths, free, *ends]
+        return whole, np.hstack([jumps[:, 1:-1], kinks])
 
     @property
     def _places(self) -> Floats:

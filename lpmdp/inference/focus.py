@@ -20,6 +20,7 @@ _NEW_RIVALS = 1
 _EVEN_SHARE = 1 / 3  # so that no pair is written off: a rare refund may not have come up yet
 _WATCHING_SHARE = 0.1  # of each round. It counts towards that third
 _CHECKING_SHARE = 1 / 3  # at most, of the rest, for pairs that may be exceptions to the pooling
+_MODESTY = 1.5  # widens a pooled doubt, which takes the structure that was found for certain
 _ROUGH = 0.1  # of the least standard error: how exactly the model is solved
 _LEAST_EXPONENT = -200.0  # keeps clear of subnormal numbers, on which arithmetic is slow
 
@@ -69,7 +70,8 @@ class Focus:
             return with_even_share(self._mdp, wanted, _EVEN_SHARE)
 
         draws = belief.shared.times(random_signs(len(belief.shared.root.T), self._rng))
-        weights = _decision_weights(gaps, advantages.errors(belief.own_sd, signs, draws), visits)
+        doubts = _MODESTY * advantages.errors(belief.own_sd, signs, draws)
+        weights = _decision_weights(gaps, doubts, visits)
         probes = advantages.transposed_times(signs * np.sqrt(weights)[:, None])
         unit = belief.sd.max()  # so that fourth powers of the costs stay within range
         noise = np.where(belief.noise > 0, belief.noise / unit, np.inf)

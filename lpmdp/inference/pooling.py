@@ -24,8 +24,10 @@ from lpmdp.inference.regression import Regression, Structure, first_guess, in_us
 from lpmdp.model.mdp import MDP
 
 _MOST_STUDIED = 10_000  # pairs, from which the structure is learned
-_REGROWTH = 1.6  # it is learned again when Σ√n has grown by this factor
-_MANY = 20  # samples a pair. If they have shown no structure, it is looked for half as often
+# It is learned again when Σ√n has grown by this factor: half as often while it is not in use, and
+# again half as often once the pairs have many samples each.
+_REGROWTH = 1.3
+_MANY = 20
 _LEAST_LEAD = 5.0  # in log likelihood, over the clusters
 _MOST_BEYOND = 0.1  # the share of the pairs whose labels may lie beyond all those seen
 
@@ -62,8 +64,9 @@ class Pool:
         """Learn the structure, unless little has come since the last time."""
         known = None if afresh else self._structure
         progress = float(np.sqrt(tally.count).sum())  # a pair's first samples tell the most
-        is_barren = not self._is_best and tally.count.sum() > _MANY * len(tally.count)
-        if known and progress < _REGROWTH ** (1 + is_barren) * self._progress:
+        has_many = tally.count.sum() > _MANY * len(tally.count)
+        patience = (1 if self._is_best else 2) * (2 if has_many else 1)
+        if known and progress < _REGROWTH**patience * self._progress:
             return
         self._structure = None
         live = self._mdp.dynamics.live_pairs
