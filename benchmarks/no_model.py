@@ -145,8 +145,6 @@ def main() -> None:
     warnings.simplefilter("ignore")
     runs = {
         "ModelBased": ("model-based", {}),
-        "Rewards × 1e-3": ("model-based", {"scale": 1e-3}),
-        "Rewards × 1e3": ("model-based", {"scale": 1e3}),
         "Q-learning": ("q-learning", {}),
         "Sarsa": ("sarsa", {}),
         "PrimalDual": ("primal-dual", {}),
