@@ -18,6 +18,7 @@ SECTIONS = (
     "reading",
     "startup",
     "regret",
+    "structured",
     "no_model",
     "logs",
     "calibration",

@@ -200,7 +200,12 @@ def structure():
 def blackjack():
     """The race that the README's example ends with."""
     mdp = lpmdp.from_gymnasium("Blackjack-v1")
-    learners = ["focused-psgd", "psgd", "plug-in", "q-learning"]
+    learners = {
+        "focused PSGD, the default": "focused-psgd",
+        "focused plug-in": lpmdp.PlugIn(sampling="focused", shrinkage=True),
+        "PSGD, even sampling": "psgd",
+        "Q-learning": "q-learning",
+    }
     return lpmdp.compare(mdp, learners, samples=2_000_000, rng=0).plot().figure
 
 

@@ -52,7 +52,7 @@ def drawn_parameters(given: Any, draws: int, rng: np.random.Generator) -> dict[s
 
 def _column(name: str, column: Any) -> NDArray[Any]:
     if column.isna().any():
-        row = column.index[column.isna()][0]
+        row = column.index[column.isna()].tolist()[0]
         raise ModelError(f"The parameter {name!r} is blank in row {row!r}; fill it in.")
     items = column.tolist()
     if not (all(isinstance(x, str) for x in items) or all(isinstance(x, Real) for x in items)):

@@ -123,7 +123,7 @@ def _flags(mask: Any, domain: Domain | None) -> Bools:
     if is_bits and numbers.shape == np.shape(domain.low):  # type: ignore[union-attr, arg-type]
         # Each bit must be 0, must be 1, or with a 2 may be either.
         return _all_of([np.array([bit != 1, bit != 0]) for bit in numbers.flat])
-    flags: Bools = (numbers == 1).ravel()
+    flags: Bools = np.ravel(numbers == 1)
     if numbers.dtype.kind not in "biuf" or np.count_nonzero(numbers) != np.count_nonzero(flags):
         raise ModelError(
             f"The action mask is {mask!r:.80}. Give a 0 or 1 for each action, or a tuple or dict "

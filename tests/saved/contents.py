@@ -20,6 +20,8 @@ def contents(thing):
         return float(thing)
     if isinstance(thing, pd.DataFrame | Mapping):
         return {str(name): contents(thing[name]) for name in thing}
+    if isinstance(thing, pd.Series) and pd.api.types.infer_dtype(thing) == "string":
+        return text_of([np.nan if text is None else text for text in thing])  # as in pandas 3
     if isinstance(thing, np.ndarray | pd.Series):
         return digest(np.asarray(thing))
     if hasattr(thing, "toarray"):
