@@ -117,7 +117,8 @@ def loud_pairs(tally: Tally) -> Bools:
     """The pairs whose noise is far above the others', and not because of a rare large cost.
 
     What befell one pair rarely may yet befall the others. A pair with such a cost has most of its
-    samples at one end of its range, and that end lies among the other pairs' samples.
+    samples at one end of its range, and that end lies among the other pairs' samples. It is not
+    rare if even the least sampled of the others would have met it three times by now.
     """
     own = np.where(tally.count >= 2, tally.squares / np.maximum(tally.count - 1, 1), 0.0)
     if not own.any():
@@ -132,7 +133,10 @@ def loud_pairs(tally: Tally) -> Bools:
     is_rare: Bools = (np.abs(end - (low + high) / 2) <= high - low) & (
         (tally.mean - end) ** 2 < 0.6 * own
     )
-    return is_wide & ~is_rare
+    # For a cost that is 0 or J, the chance of J is mean²/(mean² + variance).
+    squared = (tally.mean - end) ** 2
+    could_be_missed = squared * others.count.min() < 3 * (squared + own)
+    return np.asarray(is_wide & ~(is_rare & could_be_missed))
 
 
 def _moderated(tally: Tally) -> Floats:

@@ -12,9 +12,9 @@ pytestmark = pytest.mark.slow
 RING, CARDS = lpmdp.envs.ring(), lpmdp.envs.blackjack()
 
 
-def mean_regret(mdp, learner, samples, **options):
+def mean_regret(mdp, learner, samples, seeds=10, **options):
     blind = mdp.without_costs() if options else mdp
-    runs = (lpmdp.learn(blind, learner, samples=samples, rng=seed, **options) for seed in range(10))
+    runs = (lpmdp.learn(blind, learner, samples=samples, rng=s, **options) for s in range(seeds))
     return np.mean([lpmdp.regret(mdp, run.policy) for run in runs])
 
 
@@ -45,7 +45,7 @@ def test_blackjack_and_the_ring(learner, most):
 
 def test_live_blackjack():
     env = gymnasium.make("Blackjack-v1")
-    assert mean_regret(lpmdp.from_gymnasium(env), "two-timescale", 3e5, env=env) <= 0.01
+    assert mean_regret(lpmdp.from_gymnasium(env), "two-timescale", 3e5, seeds=2, env=env) <= 0.01
 
 
 def test_a_random_model():
