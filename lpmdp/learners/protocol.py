@@ -135,7 +135,7 @@ def batch_size(task: Task, given: int | None = None) -> int:
     """By default a thousand batches; down to 200 on large models, where each update is dear."""
     if given:
         return int(given)
-    batches = int(np.clip(70_000 / np.sqrt(task.space.n_pairs), 200, 1000))
+    batches = int(min(max(70_000 / task.space.n_pairs**0.5, 200), 1000))
     return int(np.clip(-(-task.samples // batches), task.least_batch, LARGEST_BATCH))
 
 
