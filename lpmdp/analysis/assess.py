@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 from lpmdp._base.arrays import Rng
 from lpmdp._base.errors import ModelError, Option, as_count, as_generator, as_number
 from lpmdp._base.parallel import entropy_of
-from lpmdp.analysis.assessment import RESERVED, Assessment, partial_information, standard_error
+from lpmdp.analysis.assessment import (
+    RESERVED,
+    Assessment,
+    discounting,
+    partial_information,
+    standard_error,
+)
 from lpmdp.analysis.plausible import (
     Plausible,
     built,
@@ -215,7 +221,7 @@ def _assumptions(source: Plausible, criterion: Criterion, is_partial: bool) -> I
     if source.parameters:
         yield f"These parameters follow the distributions given: {', '.join(source.parameters)}."
     if mdp.discount < 1 and not criterion.average and "discount" not in source.parameters:
-        yield f"Each period counts {100 * mdp.discount:.6g}% as much as the one before it."
+        yield discounting(mdp.discount)
 
 
 def _lists_no_zero(mdp: MDP) -> bool:

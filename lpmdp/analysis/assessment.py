@@ -203,6 +203,13 @@ class Assessment(Result, kind="assessment"):
         return "\n".join([super().__repr__(), table, *self.assumptions])
 
 
+def discounting(discount: float) -> str:
+    """What a discount means, in a sentence."""
+    if discount == 1:
+        return "Later periods count as much as the present one."
+    return f"Each period counts {100 * discount:.6g}% as much as the one before it."
+
+
 def standard_error(by_draw: NDArray[Any]) -> float:
     if not np.isfinite(by_draw).all():
         return np.inf

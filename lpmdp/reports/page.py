@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lpmdp._base.errors import ModelError
 from lpmdp.reports.stories import story_of
-from lpmdp.tables.output import replacing
+from lpmdp.tables.output import opening_of, replacing
 from lpmdp.tables.table import FilePath
 
 if TYPE_CHECKING:
@@ -65,11 +65,9 @@ def check_report_name(path: FilePath) -> None:
     file = Path(path).expanduser()
     if file.suffix.lower() not in (".html", ".htm"):
         raise ModelError(f"A report is a web page, so end the name {file.name} in .html.")
-    if file.is_file():
-        with file.open("rb") as old:
-            top = old.read(500)
-        if top and _SIGNATURE not in top:
-            raise ModelError(f"{path} is not a report, and would be lost. Choose another name.")
+    top = opening_of(path)
+    if top and _SIGNATURE not in top[:500]:
+        raise ModelError(f"{path} is not a report, and would be lost. Choose another name.")
 
 
 def _picture(draw: "Callable[[Axes | None], Axes]") -> str:

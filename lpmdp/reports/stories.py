@@ -10,7 +10,7 @@ import numpy as np
 from lpmdp._base import drawing
 from lpmdp._base.display import figure
 from lpmdp._base.errors import ModelError
-from lpmdp.analysis.assessment import Assessment
+from lpmdp.analysis.assessment import Assessment, discounting
 from lpmdp.analysis.convex import ConvexSolution
 from lpmdp.analysis.soft import SoftSolution
 from lpmdp.exact.horizon import HorizonSolution
@@ -168,12 +168,6 @@ def _what_to_do(policy: Policy, table: "pd.DataFrame", text: str = "", **heading
     return Section("What to do", f"{opening} {text}", _readable(table, **headings), draw)
 
 
-def _discounting(discount: float) -> str:
-    if discount == 1:
-        return "Later periods count as much as the present one."
-    return f"Each period counts {100 * discount:.6g}% as much as the one before it."
-
-
 def _solution(found: Solved | HorizonSolution) -> Story:
     mdp = found.mdp
     horizon = found.iterations if isinstance(found, HorizonSolution) else None
@@ -184,7 +178,7 @@ def _solution(found: Solved | HorizonSolution) -> Story:
     elif isinstance(found, AverageSolution):
         total = f"long-run average {mdp.sense} per period"
     else:
-        assumed += [_discounting(mdp.discount), _MEANS]
+        assumed += [discounting(mdp.discount), _MEANS]
     starts = np.flatnonzero(mdp.start)
     start = _quoted(mdp.space.state_labels[starts[0]])
     start = start if len(starts) == 1 else f"{len(starts):,} possible situations, in the mean"
@@ -257,7 +251,7 @@ def _learned(learned: Learned) -> Story:
     if mdp is not None:
         assumed[1:] = ["The chances of what happens next are taken as exactly known."]
         assumed += [
-            _discounting(mdp.discount),
+            discounting(mdp.discount),
             *_from_samples(learned.estimates, mdp.sense, learned.change),
         ]
     sections = [
